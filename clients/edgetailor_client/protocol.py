@@ -1,0 +1,61 @@
+"""The wire format, as docs/protocol.md specifies it."""
+
+from typing import Any, NamedTuple
+
+import msgpack
+
+from edgetailor_client.errors import BadMessage, EdgetailorError, TooLarge, error_for
+
+VERSION = 1
+
+MAX_HEADER_BYTES = 4096
+MAX_PAYLOAD_BYTES = 128 * 2**20
+MAX_PIXELS = 64_000_000
+MAX_CAMERA_NAME = 128
+
+Message = dict[str, Any]
+
+
+class Result(NamedTuple):
+    frame_id: int
+    label: str
+    class_id: int
+    confidence: float
+    exit: int
+    model_version: int
+    steady_label: str
+    steady_class_id: int
+    unknown: bool
+
+
+def pack_request(request_id: int, op: str, fields: Message) -> bytes:
+    return msgpack.packb({"v": VERSION, "id": request_id, "op": op, **fields})
+
+
+def pack_reply(request_id: int | None, result: Message) -> bytes:
+    return msgpack.packb({"v": VERSION, "id": request_id, "result": result})
+
+
+def pack_error(request_id: int | None, error: EdgetailorError) -> bytes:
+    return msgpack.packb({"v": VERSION, "id": request_id, "error": {"code": error.code, "message": str(error)}})
+
+
+def unpack(data: bytes | memoryview) -> Message:
+    try:
+        message = msgpack.unpackb(data)
+    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        raise BadMessage("the header is not valid msgpack") from error
+    if type(message) is not dict:
+        raise BadMessage("the header must be a msgpack map")
+    return message
+
+
+def result_of(reply: Message) -> Message:
+    if "error" in reply:
+        raise error_for(reply["error"]["code"], reply["error"]["message"])
+    return reply["result"]
+
+
+def check_payload_size(size: int) -> None:
+    if size > MAX_PAYLOAD_BYTES:
+        raise TooLarge(f"the frame takes {size:,} bytes, and the limit is {MAX_PAYLOAD_BYTES:,}")

@@ -1,0 +1,1 @@
+"""The edgetailor daemon and its command line."""

@@ -1,0 +1,64 @@
+import json
+from typing import Annotated, Any
+
+from typer import Option
+
+from edgetailor.cli.options import Endpoint
+from edgetailor.cli.output import millions, print_table, say, shares
+from edgetailor_client import Client
+from edgetailor_models.errors import UserError
+
+TIMEOUT_SECONDS = 3.0
+EVENTS_SHOWN = 8
+
+
+def status(
+    endpoint: Endpoint = None, as_json: Annotated[bool, Option("--json", help="Print everything, as JSON.")] = False
+) -> None:
+    """Show what a running daemon is doing."""
+    try:
+        client = Client(endpoint, TIMEOUT_SECONDS)
+    except ValueError as error:
+        raise UserError(str(error)) from error
+    with client:
+        report = client.status()
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        print_status(report)
+
+
+def print_status(report: dict[str, Any]) -> None:
+    model, latency, budget, learner = (report[key] for key in ("model", "latency_ms", "budget", "learner"))
+    ceiling = millions(budget["mean_macs"]) if budget["mean_macs"] else "none"
+    say(f"model    {model['arch']}, {len(model['classes'])} classes, up {report['uptime_seconds']:,.0f} s")
+    say(f"frames   {report['frames']:,} answered; refused: {_counts(report['refused'])}")
+    if report["untracked_frames"]:
+        say(f"         {report['untracked_frames']:,} came from cameras past max_cameras, and taught nothing")
+    say(f"latency  p50 {latency['p50']:.2f} ms, p99 {latency['p99']:.2f} ms; target {budget['latency_ms']:g} ms")
+    say(f"cost     {millions(report['mean_macs'])} multiply-adds a frame of {millions(model['macs'])}; ceiling {ceiling}")
+    say(f"exits    {shares(report['exits'])}")
+    say(f"learner  {learner['method']}{' in shadow' * learner['shadow']}, {learner['state']}")
+    if "steps" in learner:
+        say(f"steps    {learner['steps']:,}, taking {millions(learner['macs'] / max(1, report['frames']))} a frame")
+        held = dict(zip(model["classes"], learner["buffer"], strict=True))
+        say(f"buffer   {sum(held.values())} frames; by class: {_counts(held)}")
+    if report["cameras"]:
+        header = ["camera", "condition", "frames", "unknown", "version", "disagrees", "labels", "adapted", "frozen"]
+        print_table(header, (_camera_row(name, camera) for name, camera in report["cameras"].items()), text_columns=2)
+    for event in learner["events"][-EVENTS_SHOWN:]:
+        version = "" if event["model_version"] is None else f" to version {event['model_version']}"
+        say(f"frame {event['frame']:,}, {event['camera'] or 'all cameras'}: {event['kind']}{version}: {event['reason']}")
+
+
+def _camera_row(name: str, camera: dict[str, Any]) -> list[object]:
+    def percent(key: str) -> str:
+        return "-" if camera.get(key) is None else f"{camera[key]:.0%}"
+
+    seen = [name, camera.get("condition", "-"), camera["frames"], camera["unknown_frames"], camera["model_version"]]
+    labelled = [camera.get("corrections", "-"), percent("adapted_accuracy"), percent("frozen_accuracy")]
+    return [*seen, percent("disagreement"), *labelled]
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items() if count) or "none"

@@ -1,0 +1,1 @@
+"""Budgets for serving and learning."""

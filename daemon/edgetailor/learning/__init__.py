@@ -1,0 +1,1 @@
+"""Adaptation. Only `messages` and `link` are imported by the serving process."""

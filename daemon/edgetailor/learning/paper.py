@@ -1,0 +1,124 @@
+"""EdgeTailor as published, with predictions in place of the target's labels. All cameras share one backbone."""
+
+from collections import deque
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import torch
+
+from edgetailor.learning.buffers import TailBuffer
+from edgetailor.learning.messages import Correction, Event, Sighting
+from edgetailor.learning.objectives import balanced_focal_loss, mmd
+from edgetailor.learning.smote import balanced_batch
+from edgetailor.learning.workbench import Workbench, all_finite
+
+BATCH = 32
+LEARNING_RATE = 1e-4
+MOMENTUM = 0.9
+REPLAY_WEIGHT = 0.01
+SOURCE_FEATURES = 256
+TAIL_CAPACITY = 32
+TARGET_REPLAY_CAPACITY = 256
+TARGET_REPLAY_BATCH = 8
+SHARE_RATE = 1 / 256
+GAIN_THAT_TRIGGERS = 8
+FRAMES_THAT_TRIGGER = 64  # a shifted model may never predict a tail class
+
+
+class PaperMethod:
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+        self._rng = np.random.default_rng(0)
+        self._recent: deque[Sighting] = deque(maxlen=BATCH)
+        self._tail = TailBuffer(TAIL_CAPACITY, bench.classes)
+        self._target_replay = TailBuffer(TARGET_REPLAY_CAPACITY, bench.classes)
+        self._shares = np.full(bench.classes, 1 / bench.classes)
+        self._gained = self._waited = self._steps = 0
+
+        network = bench.network
+        self._source_statistics = {name: value.clone() for name, value in network.named_buffers()}
+        self._source_features = [exit.features for exit in bench.forward(bench.replay.balanced_sample(SOURCE_FEATURES).images)]
+        for stage in network.stages:
+            stage.requires_grad_(True).classifier.requires_grad_(False)
+        self._optimiser = self._new_optimiser()
+
+    def observe(self, sightings: list[Sighting]) -> None:
+        for sighting in sightings:
+            self._recent.append(sighting)
+            self._waited += 1
+            self._shares *= 1 - SHARE_RATE
+            self._shares[sighting.class_id] += SHARE_RATE
+            if self._shares[sighting.class_id] < 1 / self._bench.classes:
+                self._tail.add(sighting.frame, sighting.class_id)
+                self._gained += 1
+
+    def correct(self, correction: Correction) -> None:
+        self._target_replay.add(correction.frame, correction.class_id)
+
+    def keep_only(self, cameras: Collection[str]) -> None:
+        """Nothing is kept by camera."""
+
+    def has_work(self) -> bool:
+        triggered = self._gained >= GAIN_THAT_TRIGGERS or self._waited >= FRAMES_THAT_TRIGGER
+        return triggered and self._waited >= BATCH
+
+    def work(self) -> list[Event]:
+        reason = f"the tail buffer gained {self._gained} of {self._waited} frames"
+        self._gained = self._waited = 0
+        frames, labels = self._target_batch()
+        self._optimiser.zero_grad()
+        # Each term goes backward before the next pass, because training mode changes the statistics in place.
+        (REPLAY_WEIGHT * self._replay_loss()).backward()
+        self._distance_from_source(frames).backward()
+        self._optimiser.step()
+        self._steps += 1
+        kept = self._rng.integers(BATCH)
+        self._target_replay.add(frames[kept].round().astype(np.uint8), labels[kept])
+
+        weights = self._bench.changes()
+        if all_finite(weights):
+            return [Event(None, "updated", reason, weights)]
+        self._bench.load({})
+        self._optimiser = self._new_optimiser()
+        return [Event(None, "rolled back", "a step gave non-finite weights", {})]
+
+    def status(self) -> dict[str, Any]:
+        return {"steps": self._steps, "buffer": self._tail.counts()}
+
+    def camera_status(self) -> dict[str, dict[str, Any]]:
+        return {}
+
+    def _new_optimiser(self) -> torch.optim.Optimizer:
+        trained = [weight for weight in self._bench.network.parameters() if weight.requires_grad]
+        return torch.optim.SGD(trained, LEARNING_RATE, MOMENTUM)
+
+    def _target_batch(self) -> tuple[np.ndarray, np.ndarray]:
+        frames = np.stack([sighting.frame for sighting in self._recent])
+        labels = np.array([sighting.class_id for sighting in self._recent])
+        if self._tail:
+            tail_frames, tail_labels = self._tail.contents()
+            frames, labels = np.concatenate([frames, tail_frames]), np.concatenate([labels, tail_labels])
+        return balanced_batch(frames, labels, BATCH, self._rng)
+
+    def _distance_from_source(self, frames: np.ndarray) -> torch.Tensor:
+        self._bench.network.train()
+        exits = self._bench.forward(frames)
+        self._bench.network.eval()
+        chosen = self._rng.integers(len(self._source_features[0]), size=BATCH)
+        pairs = zip(self._source_features, exits, strict=True)
+        return torch.stack([mmd(source[chosen], exit.features) for source, exit in pairs]).sum()
+
+    def _replay_loss(self) -> torch.Tensor:
+        """Source images run under the source's statistics, and kept target frames under today's."""
+        source = self._bench.replay
+        counts = torch.tensor(np.bincount(source.labels, minlength=self._bench.classes) + self._target_replay.counts())
+        sets = [(source.images, source.labels, BATCH - TARGET_REPLAY_BATCH, self._source_statistics)]
+        if self._target_replay:
+            sets.append((*self._target_replay.contents(), TARGET_REPLAY_BATCH, {}))
+        losses = []
+        for frames, labels, size, statistics in sets:
+            chosen = self._rng.integers(len(labels), size=size)
+            for exit in self._bench.forward(frames[chosen], statistics):
+                losses.append(balanced_focal_loss(exit.logits, torch.tensor(labels[chosen]), counts) * size / BATCH)
+        return torch.stack(losses).sum()

@@ -1,0 +1,1 @@
+"""Staged networks, their training, and the bundle that carries one to a device."""

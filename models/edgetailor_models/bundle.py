@@ -1,0 +1,144 @@
+"""The folder that carries a model to a device. Reading one needs no torch."""
+
+import hashlib
+import json
+import shutil
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from safetensors import numpy as safetensors
+
+from edgetailor_models.errors import UserError, first_problem
+from edgetailor_models.folders import Labelled
+from edgetailor_models.preprocess import InputSpec
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+WEIGHTS = "weights.safetensors"
+STATISTICS = "statistics.safetensors"
+SAMPLES = "samples.safetensors"
+REBUILD = "copy the bundle again, or rebuild it with `edgetailor train` or `edgetailor import`"
+
+Weights = dict[str, np.ndarray]
+
+
+def graph_name(stage: int) -> str:
+    return f"stage{stage + 1}.onnx"
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class StageSpec(Record):
+    macs: int = Field(gt=0)  # for a frame that leaves here, earlier stages included
+    reads: list[str]
+    writes: list[str]
+
+
+class OperatingPoint(Record):
+    """One threshold an exit, and what they gave on the held-out images."""
+
+    thresholds: list[Annotated[float, Field(ge=0)]]
+    mean_macs: float
+    accuracy: float
+
+
+class Manifest(Record):
+    format: int = FORMAT
+    arch: str
+    classes: list[str] = Field(min_length=2)
+    input: InputSpec
+    stages: list[StageSpec] = Field(min_length=1)
+    ladder: list[OperatingPoint] = Field(min_length=1)  # the default point first, then ever cheaper ones
+    sha256: dict[str, str]
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "Manifest":
+        if any(len(point.thresholds) != len(self.stages) or point.thresholds[-1] for point in self.ladder):
+            raise ValueError("each operating point needs one threshold a stage, the last being 0")
+        if self.sha256.keys() != {WEIGHTS, STATISTICS, SAMPLES, *map(graph_name, range(len(self.stages)))}:
+            raise ValueError("sha256 must list the bundle's files")
+        return self
+
+    @property
+    def full_macs(self) -> int:
+        return self.stages[-1].macs
+
+
+@dataclass(frozen=True)
+class Bundle:
+    path: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, path: Path) -> "Bundle":
+        bundle = cls(path, _read_manifest(path))
+        for name in bundle.manifest.sha256:
+            bundle.read(name)
+        if len(bundle.statistics["exit0.centres"]) != len(bundle.manifest.classes):
+            raise UserError(f"{path / MANIFEST} lists the wrong number of classes; {REBUILD}")
+        return bundle
+
+    def read(self, name: str) -> bytes:
+        try:
+            content = (self.path / name).read_bytes()
+        except OSError as error:
+            raise UserError(f"cannot read {self.path / name} ({error.strerror}); {REBUILD}") from error
+        if checksum(content) != self.manifest.sha256[name]:
+            raise UserError(f"{self.path / name} is damaged; {REBUILD}")
+        return content
+
+    @cached_property
+    def weights(self) -> Weights:
+        return safetensors.load(self.read(WEIGHTS))
+
+    @cached_property
+    def statistics(self) -> dict[str, np.ndarray]:
+        return safetensors.load(self.read(STATISTICS))
+
+    def samples(self, split: str) -> Labelled:
+        """Source images: "replay" from those trained on, "check" from those held out."""
+        arrays = safetensors.load(self.read(SAMPLES))
+        return Labelled(arrays[f"{split}.images"], arrays[f"{split}.labels"], self.manifest.classes)
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def check_destination(path: Path) -> None:
+    """Call before the long work, so that a bad path costs none."""
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise UserError(f"{path} already exists; choose another --out, or delete it")
+    path.absolute().parent.mkdir(parents=True, exist_ok=True)
+
+
+def write_bundle(path: Path, manifest: Manifest, files: dict[str, bytes]) -> Bundle:
+    """The folder appears whole or not at all."""
+    partial = Path(f"{path.absolute()}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    for name, content in {**files, MANIFEST: manifest.model_dump_json(indent=1).encode()}.items():
+        (partial / name).write_bytes(content)
+    partial.rename(path.absolute())
+    return Bundle(path, manifest)
+
+
+def _read_manifest(path: Path) -> Manifest:
+    file = path / MANIFEST
+    if not file.is_file():
+        raise UserError(f"{path} is not a bundle; give a folder made by `edgetailor train` or `edgetailor import`")
+    try:
+        fields = json.loads(file.read_bytes())
+        if isinstance(fields, dict) and fields.get("format") != FORMAT:
+            raise UserError(f"{path} has format {fields.get('format')!r}, and this release reads {FORMAT}; upgrade it")
+        return Manifest.model_validate(fields)
+    except ValidationError as error:
+        raise UserError(f"{file} is invalid ({first_problem(error)}); {REBUILD}") from error
+    except ValueError as error:
+        raise UserError(f"{file} is not valid JSON; {REBUILD}") from error

@@ -1,0 +1,53 @@
+"""Exit thresholds by the MAFDNet paper's budget rule. Arrays are (exits, frames)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgetailor_models.bundle import OperatingPoint
+
+NEVER = 2.0  # above any confidence
+RATES = np.geomspace(4, 0.02, 48)
+ALLOWED_LOSS = 0.005
+
+
+def exit_shares(rate: float, exits: int) -> np.ndarray:
+    """Eq. 3: each exit takes `rate` times as many frames as the one before."""
+    shares = rate ** np.arange(exits)
+    return shares / shares.sum()
+
+
+def thresholds_for(shares: np.ndarray, confidence: np.ndarray) -> list[float]:
+    """Each exit's threshold lets its share of all frames leave, from among those that reach it."""
+    remaining = np.ones(confidence.shape[1], bool)
+    thresholds = []
+    for share, values in zip(shares[:-1], confidence, strict=False):
+        leaving = np.sort(values[remaining])[::-1][: round(share * len(values))]
+        thresholds.append(float(leaving[-1]) if len(leaving) else NEVER)
+        remaining &= values < thresholds[-1]
+    return [*thresholds, 0.0]
+
+
+def exits_taken(thresholds: Sequence[float], confidence: np.ndarray) -> np.ndarray:
+    """Eq. 2: the first exit whose confidence reaches its threshold."""
+    return (confidence >= np.array(thresholds)[:, None]).argmax(0)
+
+
+def fit_ladder(confidence: np.ndarray, correct: np.ndarray, macs: Sequence[int]) -> list[OperatingPoint]:
+    """From the cheapest point that loses at most half a point against full depth, down to the first exit alone."""
+    exits, frames = confidence.shape
+    graded = [thresholds_for(exit_shares(rate, exits), confidence) for rate in RATES]
+    ladder: list[OperatingPoint] = []
+    for thresholds in [[NEVER] * (exits - 1) + [0.0], *graded, [0.0] * exits]:
+        taken = exits_taken(thresholds, confidence)
+        right = correct[taken, np.arange(frames)]
+        lost = correct[-1].astype(float) - right
+        # Two standard errors keep the promise true on images other than these.
+        safe = lost.mean() + 2 * lost.std() / np.sqrt(frames) <= ALLOWED_LOSS
+        point = OperatingPoint(thresholds=thresholds, mean_macs=np.take(macs, taken).mean(), accuracy=right.mean())
+        # A held-out set with no hard image can't show that answering everything at once is safe.
+        if safe and len(ladder) <= 1 and (exits == 1 or any(thresholds)):
+            ladder = [point]
+        elif thresholds != ladder[-1].thresholds:
+            ladder.append(point)
+    return ladder

@@ -1,0 +1,35 @@
+"""Runs a network offline, to every exit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from edgetailor_models.preprocess import InputSpec
+from edgetailor_models.staged import StagedNetwork, to_tensor
+
+BATCH = 50
+
+
+@dataclass(frozen=True)
+class Outputs:
+    logits: np.ndarray  # (exits, frames, classes)
+    features: list[np.ndarray]  # (frames, width) for each exit
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return torch.from_numpy(self.logits).softmax(-1).amax(-1).numpy()
+
+    @property
+    def predictions(self) -> np.ndarray:
+        return self.logits.argmax(-1)
+
+
+@torch.no_grad()
+def run_all_exits(network: StagedNetwork, spec: InputSpec, images: np.ndarray) -> Outputs:
+    batches = [network(to_tensor(images[start : start + BATCH], spec)) for start in range(0, len(images), BATCH)]
+    by_exit = list(zip(*batches, strict=True))
+    return Outputs(
+        np.stack([np.concatenate([batch.logits for batch in exit]) for exit in by_exit]),
+        [np.concatenate([batch.features for batch in exit]) for exit in by_exit],
+    )

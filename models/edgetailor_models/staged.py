@@ -1,0 +1,65 @@
+"""The one model contract: a list of stages, each ending in an exit."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from edgetailor_models.preprocess import InputSpec
+
+# Tensors that stages hand on, by name. The first stage finds the normalised frames under IMAGE.
+Carry = dict[str, Tensor]
+IMAGE = "image"
+
+
+class Exit(NamedTuple):
+    logits: Tensor
+    features: Tensor
+
+
+class Stage(nn.Module):
+    """Runs its blocks, which read and extend the carry, then classifies the tensor named `source`."""
+
+    def __init__(self, blocks: Iterable[nn.Module], source: str, head: nn.Module, classifier: nn.Linear) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(blocks)
+        self.source = source
+        self.head = head
+        self.classifier = classifier
+
+    def forward(self, carry: Carry) -> Exit:
+        for block in self.blocks:
+            block(carry)
+        features = self.head(carry[self.source]).mean((2, 3))
+        return Exit(self.classifier(features), features)
+
+
+class StagedNetwork(nn.Module):
+    def __init__(self, stages: Iterable[Stage]) -> None:
+        super().__init__()
+        self.stages = nn.ModuleList(stages)
+
+    def exits(self, carry: Carry) -> Iterator[Exit]:
+        """Lazy, so a caller that stops early skips the later stages."""
+        return (stage(carry) for stage in self.stages)
+
+    def forward(self, images: Tensor) -> list[Exit]:
+        return list(self.exits({IMAGE: images}))
+
+    def auxiliary_loss(self, carry: Carry) -> Tensor:
+        """Training terms beyond cross-entropy, from the carry of a full pass."""
+        return carry[IMAGE].new_zeros(())
+
+    def own_name(self, checkpoint_name: str) -> str:
+        """The name here of a tensor in a checkpoint made elsewhere."""
+        return checkpoint_name
+
+    def norm_layers(self) -> dict[str, nn.BatchNorm2d]:
+        return {name: module for name, module in self.named_modules() if isinstance(module, nn.BatchNorm2d)}
+
+
+def to_tensor(frames: np.ndarray, spec: InputSpec) -> Tensor:
+    """The network's input for (N, H, W, C) frames, channels-last in memory."""
+    return torch.from_numpy(spec.normalise(frames)).contiguous(memory_format=torch.channels_last)

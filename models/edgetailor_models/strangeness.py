@@ -1,0 +1,50 @@
+"""How unlike every source class a frame's features are, at one exit. It needs no torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+SHRINKAGE = 0.1
+FALSE_UNKNOWN_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class ClassGeometry:
+    """Class centres of unit-length features, in a space where the spread within a class is 1 in every direction."""
+
+    whitener: np.ndarray
+    centres: np.ndarray
+    unknown_beyond: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, features: np.ndarray, labels: np.ndarray, held_features: np.ndarray, held_answers: np.ndarray
+    ) -> "ClassGeometry":
+        directions = _directions(features).astype(np.float64)
+        means = np.stack([directions[labels == label].mean(0) for label in range(labels.max() + 1)])
+        variances, axes = np.linalg.eigh(np.cov(directions - means[labels], rowvar=False))
+        whitener = axes / np.sqrt((variances + SHRINKAGE * variances.mean() + 1e-8) * len(variances))
+        geometry = cls(whitener.astype(np.float32, order="C"), (means @ whitener).astype(np.float32), np.zeros(1))
+        limit = np.quantile(geometry.distance(held_features, held_answers), 1 - FALSE_UNKNOWN_SHARE, method="higher")
+        return cls(geometry.whitener, geometry.centres, np.array([limit], np.float32))
+
+    @classmethod
+    def stored(cls, statistics: Mapping[str, np.ndarray], exit: int) -> "ClassGeometry":
+        return cls(**{name: statistics[f"exit{exit}.{name}"] for name in cls.__annotations__})
+
+    def to_statistics(self, exit: int) -> dict[str, np.ndarray]:
+        return {f"exit{exit}.{name}": value for name, value in vars(self).items()}
+
+    def distance(self, features: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """Squared Mahalanobis distance, a dimension, from each frame to the centre of the class given for it."""
+        return np.square(_directions(features) @ self.whitener - self.centres[classes]).sum(-1)
+
+    def is_unknown(self, features: np.ndarray, class_id: int) -> bool:
+        """`distance` for one frame, in fewer NumPy calls: this runs on the serving path."""
+        offset = features.dot(self.whitener) / (float(features.dot(features)) ** 0.5 + 1e-12) - self.centres[class_id]
+        return float(offset.dot(offset)) > self.unknown_beyond.item()
+
+
+def _directions(features: np.ndarray) -> np.ndarray:
+    return features / (np.linalg.norm(features, axis=-1, keepdims=True) + 1e-12)
