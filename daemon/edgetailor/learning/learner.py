@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import torch
 from threadpoolctl import threadpool_limits
 
+from edgetailor.learning.default import DefaultMethod
+from edgetailor.learning.tailor import Parts
 from edgetailor.learning.messages import Correction, Delivery, Event, Report, Sighting
 from edgetailor.learning.paper import PaperMethod
 from edgetailor.learning.workbench import Workbench
@@ -29,12 +31,12 @@ class Learner:
         self._bench, self._adaptation = bench, adaptation
 
     @classmethod
-    def for_method(cls, method: Method, bundle: Bundle) -> "Learner":
+    def for_method(cls, method: Method, bundle: Bundle, parts: Parts | None = None) -> "Learner":
         # One core leaves the others to serving, and makes a replay repeat exactly.
         torch.set_num_threads(1)
         threadpool_limits(1)
         bench = Workbench(bundle)
-        return cls(bench, PaperMethod(bench))
+        return cls(bench, PaperMethod(bench) if method is Method.PAPER else DefaultMethod(bench, parts or Parts()))
 
     def step(self, delivery: Delivery) -> Report:
         started, spent = time.process_time(), self._bench.macs

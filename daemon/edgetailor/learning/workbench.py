@@ -16,6 +16,7 @@ class Workbench:
         self.bundle = bundle
         self.classes = len(bundle.manifest.classes)
         self.network = network_of(bundle)
+        self.norms = self.network.norm_layers()
         self.replay = bundle.samples("replay")
         self.macs = 0
 

@@ -1,0 +1,45 @@
+"""Tells whether frames' signatures still fit a condition."""
+
+import numpy as np
+
+CLASS_DISCOUNT = 4.0  # directions along which the classes differ count for little
+VARIANCE_FLOOR = 0.01
+LONGEST_OFFSET = 2.5  # so that one odd frame can't pass for a change
+PRIOR_FRAMES = 48
+SUDDEN_WINDOW = 6
+GRADUAL_WINDOWS = (20, 48)
+
+
+def tolerance(frames: int, profile_frames: int) -> float:
+    """How far apart the means of two sets of frames stray by chance, or with a run of one class."""
+    return 0.06 + 3.8 / frames + 3.0 / profile_frames
+
+
+class Profile:
+    """The mean and spread of one condition's signatures."""
+
+    def __init__(self, mean: np.ndarray, covariance: np.ndarray, between_classes: np.ndarray) -> None:
+        self._mean, self._covariance, self._between_classes = mean, covariance, between_classes
+        spread = covariance + CLASS_DISCOUNT * between_classes + VARIANCE_FLOOR * np.eye(len(mean))
+        self._whitener = np.linalg.cholesky(np.linalg.inv(spread * len(mean)))
+        self._log_volume = -np.log(self._whitener.diagonal()).sum()
+
+    @classmethod
+    def of_source(cls, signatures: np.ndarray, labels: np.ndarray) -> "Profile":
+        class_means = np.stack([signatures[labels == label].mean(0) for label in np.unique(labels)])
+        return cls(signatures.mean(0), np.cov(signatures.T, bias=True), np.cov(class_means.T, bias=True))
+
+    def moved_to(self, signatures: np.ndarray) -> "Profile":
+        """The profile of other frames. This one's spread stands in while they are few."""
+        trust = 0.8 * len(signatures) / (len(signatures) + PRIOR_FRAMES)
+        covariance = trust * np.cov(signatures.T, bias=True) + (1 - trust) * self._covariance
+        return Profile(signatures.mean(0), covariance, self._between_classes)
+
+    def distance(self, signatures: np.ndarray) -> float:
+        offsets = (signatures - self._mean) @ self._whitener
+        offsets /= np.maximum(1, np.linalg.norm(offsets, axis=1, keepdims=True) / LONGEST_OFFSET)
+        return float(np.square(offsets.mean(0)).sum())
+
+    def log_likelihood(self, signatures: np.ndarray) -> np.ndarray:
+        """Of each frame alone, up to a constant."""
+        return -0.5 * len(self._mean) * np.square((signatures - self._mean) @ self._whitener).sum(1) - self._log_volume

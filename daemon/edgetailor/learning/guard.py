@@ -1,0 +1,101 @@
+"""Decides whether weights may serve a camera, by comparing them with the frozen model on frames they never saw."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from edgetailor.learning.workbench import Workbench, all_finite
+from edgetailor_models.bundle import Weights
+from edgetailor_models.staged import Exit
+from edgetailor_models.strangeness import ClassGeometry
+
+CONFIDENCE_WEIGHT = 1.5
+LEAST_GAIN = 0.03
+GAIN_WITH_LABELS = -0.02
+LOST_SHARE = 0.6
+COLLAPSED_SHARE = 0.85
+DECISIVE_LABELS = 2
+
+
+class Reading(NamedTuple):
+    """What one set of weights makes of some frames."""
+
+    fit: np.ndarray  # the label-free measure: how near each frame lies to the class it is given, and how surely
+    answers: np.ndarray
+    unknown: np.ndarray
+
+
+class Reader:
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+        exits = range(len(bench.network.stages))
+        self._geometry = [ClassGeometry.stored(bench.bundle.statistics, exit) for exit in exits]
+
+    def read(self, weights: Weights, frames: np.ndarray) -> Reading:
+        self._bench.load(weights)
+        return self.interpret(self._bench.forward(frames))
+
+    def interpret(self, exits: list[Exit]) -> Reading:
+        """The fit is the mean over exits. Answers are the last exit's."""
+        fits = []
+        for exit, geometry in zip(exits, self._geometry, strict=True):
+            confidence, answers = (values.numpy() for values in exit.logits.softmax(1).max(1))
+            distance = geometry.distance(exit.features.numpy(), answers)
+            fits.append(CONFIDENCE_WEIGHT * confidence - np.log(distance + 1e-9))
+        return Reading(np.mean(fits, 0), answers, ~(distance <= geometry.unknown_beyond))
+
+
+class Evidence(NamedTuple):
+    held_back: np.ndarray
+    labelled: np.ndarray
+    labels: np.ndarray
+
+
+class Ruling(NamedTuple):
+    weights: Weights
+    gain: float
+    objection: str | None
+    disagreement: float = 0.0
+    lost: float = 0.0  # the share of frames that the weights find unlike any class
+
+
+class Guard:
+    """One hearing: the frozen model is read once, and any number of weights are judged against it."""
+
+    def __init__(self, reader: Reader, evidence: Evidence) -> None:
+        self._reader, self.evidence = reader, evidence
+        self._frames = np.stack([*evidence.held_back, *evidence.labelled])
+        self._frozen, self._frozen_right = self._hear({})
+
+    def judge(self, weights: Weights, live: bool = False) -> Ruling:
+        """New weights must show a gain. Those already `live` must only not show a loss."""
+        if not all_finite(weights):
+            return Ruling(weights, -np.inf, "its weights are not finite")
+        reading, right = self._hear(weights)
+        gains = reading.fit - self._frozen.fit
+        if not np.isfinite(gains).all():
+            return Ruling(weights, -np.inf, "its outputs are not finite")
+        gain, error, lost = float(gains.mean()), float(gains.std() / len(gains) ** 0.5), float(reading.unknown.mean())
+        lead = right - self._frozen_right
+        needed = -error if live else GAIN_WITH_LABELS if lead > 0 else LEAST_GAIN + error / 4
+
+        objection = None
+        if lead <= -DECISIVE_LABELS:
+            objection = f"it gets {right} labelled frames right, and the frozen model {self._frozen_right}"
+        elif lead >= DECISIVE_LABELS and self._frozen.unknown.mean() > LOST_SHARE:
+            pass  # where the frozen model recognises nothing, the fit means little and labels outrank it
+        elif gain < needed:
+            objection = f"its fit on {len(gains)} held-back frames is {gain:+.2f} against the frozen model's"
+        elif lost > LOST_SHARE and not live:
+            objection = f"it finds {lost:.0%} of the held-back frames unlike any class"
+        return Ruling(weights, gain, objection, float(np.mean(reading.answers != self._frozen.answers)), lost)
+
+    def _hear(self, weights: Weights) -> tuple[Reading, int]:
+        """The reading of the held-back frames, and how many labelled ones are answered rightly."""
+        reading, held = self._reader.read(weights, self._frames), len(self.evidence.held_back)
+        return Reading(*(values[:held] for values in reading)), int(np.sum(reading.answers[held:] == self.evidence.labels))
+
+
+def has_collapsed(reading: Reading) -> bool:
+    """For frames of mixed classes. A camera's own can't show it, since they may really be all of one class."""
+    return bool(np.bincount(reading.answers).max() > COLLAPSED_SHARE * len(reading.answers))

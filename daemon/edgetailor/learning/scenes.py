@@ -1,0 +1,82 @@
+"""Tells new pictures from repeats, so that a fixed camera's one scene doesn't crowd out its visitors."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+REMEMBERED = 64
+REPEAT_DISTANCE = (0.02, 0.15)  # one minus the correlation of outlines: the tightest and loosest limit
+JITTER_MULTIPLE = 4.0
+JITTER_RATE = 0.2
+BACKGROUND_REPEATS = 32
+KEPT_REPEATS = 4
+NOISE_MULTIPLE = 8.0  # of the median deviation: 5.4 standard deviations
+
+
+class View(NamedTuple):
+    fit: float
+    class_id: int
+    picture: np.ndarray
+
+
+@dataclass
+class Scene:
+    last_seen: int
+    repeats: int = 0
+    jitter: float = REPEAT_DISTANCE[1] / JITTER_MULTIPLE
+    frames: deque[np.ndarray] = field(default_factory=lambda: deque(maxlen=KEPT_REPEATS))
+    contrast: float = 0.0  # log power, smoothed
+    contrast_when_learned: float | None = None
+    clearest: View | None = None
+    strays: int = 0  # answers served for it, since it was last looked at, that were not its clearest view's
+
+    def remember(self, fit: float, class_id: int) -> None:
+        """Keep this answer for the latest frames if it is the best founded yet, or if the picture has changed."""
+        picture = np.mean(self.frames, 0)
+        if self.clearest is None or fit > self.clearest.fit or not same_but_for_light(self.clearest.picture, picture):
+            self.clearest = View(fit, class_id, picture)
+
+
+def same_but_for_light(before: np.ndarray, after: np.ndarray) -> bool:
+    """Whether a gain and an offset for each channel explain every pixel, to within the noise."""
+    before, after = before - before.mean((0, 1)), after - after.mean((0, 1))
+    unexplained = np.abs(after - before * (before * after).sum((0, 1)) / (np.square(before).sum((0, 1)) + 1e-6))
+    return bool(unexplained.max() < NOISE_MULTIPLE * (np.median(unexplained) + 0.25))
+
+
+class Scenes:
+    def __init__(self, outline_length: int) -> None:
+        self._outlines = np.zeros((REMEMBERED, outline_length), np.float32)
+        self._scenes = [Scene(last_seen=0) for _ in range(REMEMBERED)]
+        self._limits = np.zeros(REMEMBERED)
+        self._clock = 0
+        self.background: Scene | None = None  # the scene that most lately recurred at length
+
+    def is_new(self, frame: np.ndarray, class_id: int, outline: np.ndarray, contrast: float) -> bool:
+        self._clock += 1
+        distances = 1 - self._outlines @ outline
+        slot = int((distances - self._limits).argmin())
+        if new := bool(distances[slot] > self._limits[slot]):
+            slot = min(range(REMEMBERED), key=lambda index: self._scenes[index].last_seen)
+            if self._scenes[slot] is self.background:
+                self.background = None
+            self._scenes[slot], self._outlines[slot] = Scene(self._clock, contrast=contrast), outline
+        else:
+            self._note_repeat(scene := self._scenes[slot], frame, float(distances[slot]), contrast)
+            scene.strays += scene.clearest is not None and class_id != scene.clearest.class_id
+        # A still scene earns a tight limit, so that a small visitor in it counts as new.
+        tightest, loosest = REPEAT_DISTANCE
+        self._limits[slot] = min(max(JITTER_MULTIPLE * self._scenes[slot].jitter, tightest), loosest)
+        return new
+
+    def _note_repeat(self, scene: Scene, frame: np.ndarray, distance: float, contrast: float) -> None:
+        scene.last_seen = self._clock
+        scene.repeats += 1
+        scene.jitter += JITTER_RATE * (distance - scene.jitter)
+        scene.contrast += JITTER_RATE * (contrast - scene.contrast)
+        if scene.repeats >= BACKGROUND_REPEATS - KEPT_REPEATS:
+            scene.frames.append(frame)
+        if scene.repeats >= BACKGROUND_REPEATS:
+            self.background = scene

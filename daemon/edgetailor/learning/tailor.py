@@ -1,0 +1,145 @@
+"""Makes candidate weights for a camera's condition: rehearsal, then statistics, then gradient steps."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from edgetailor.learning.guard import Reader, has_collapsed
+from edgetailor.learning.rehearsal import Lesson, prepare_lesson, rehearse
+from edgetailor.learning.smote import balanced_batch
+from edgetailor.learning.spectra import Spectra
+from edgetailor.learning.statistics import estimate_mix, expected_moments, matching
+from edgetailor.learning.steps import STEPS, Examples, Practice, take_steps
+from edgetailor.learning.tracker import Condition
+from edgetailor.learning.twin import TwinFitter
+from edgetailor.learning.workbench import Workbench
+from edgetailor_models.bundle import Weights
+from edgetailor_models.folders import Labelled
+from edgetailor_models.staged import Exit
+
+FEWEST_KNOWN_FRAMES = 16
+BALANCED_BATCH = 64
+COLLAPSE_CHECK_IMAGES = 16
+
+
+class Round(NamedTuple):
+    pictures: int  # new pictures that the camera must have shown in this condition
+    lesson_images: int
+    rehearsal_rate: float
+    statistics_rate: float
+
+
+# A quick fit first, then better ones as the buffer fills. After the last, a steady condition costs only audits.
+ROUNDS = (Round(16, 48, 1.0, 0.0), Round(48, 128, 1.0, 0.3), Round(160, 128, 0.6, 0.5), Round(512, 128, 0.4, 0.5))
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Switches for the ablation benchmark."""
+
+    rehearsal: bool = True
+    statistics: bool = True
+    steps: bool = True
+    leaning: bool = True
+    tail_buffer: bool = True
+    guard: bool = True
+
+
+class Tailor:
+    def __init__(self, bench: Workbench, spectra: Spectra, reader: Reader, parts: Parts) -> None:
+        self._bench, self._spectra, self._reader, self._parts = bench, spectra, reader, parts
+        self._fitter = TwinFitter(spectra, spectra.transform(bench.replay.images))
+        self._rng = np.random.default_rng(0)
+        self._order = _classes_in_turn(bench.replay)
+        check = bench.bundle.samples("check")
+        self._check_images = check.images[_classes_in_turn(check)[:COLLAPSE_CHECK_IMAGES]]
+        self._lessons: dict[int, Lesson] = {}
+        self.steps_taken = 0
+
+    def by_rehearsal(self, condition: Condition, frames: np.ndarray, number: int) -> Practice:
+        """The class mix comes from the rehearsed network, which owes nothing to any mix. So it can't lock in."""
+        bench, plan, lesson = self._bench, ROUNDS[number], self._lesson(number)
+        condition.twin = self._fitter.fit(self._spectra.transform(frames))
+        degraded = self._degrade(condition, lesson.data.images)
+        bench.macs += len(frames) * self._spectra.macs
+        bench.load(condition.rehearsed)
+        exits = rehearse(bench, lesson, degraded, plan.rehearsal_rate if condition.rehearsed else 1.0)
+        condition.rehearsed = bench.changes()
+        target = None
+        if plan.statistics_rate and self._parts.statistics:
+            target = self._match_statistics(frames, bench.forward(frames), plan.statistics_rate)
+        return Practice(bench.changes(), _examples(exits, lesson.data.labels), target)
+
+    def by_statistics(self, frames: np.ndarray) -> Practice:
+        """The challenger, for changes that the twin can't imitate. It starts cold: frozen weights, and an even mix."""
+        bench = self._bench
+        bench.load({})
+        with matching(bench, expected_moments(bench, np.full(bench.classes, 1 / bench.classes))):
+            exits = bench.forward(frames)
+        target = self._match_statistics(frames, exits, 1.0)
+        return Practice(bench.changes(), self.frozen_practice.replay, target)
+
+    @cached_property
+    def frozen_practice(self) -> Practice:
+        data = self._bench.replay.subset(self._order[: ROUNDS[-1].lesson_images])
+        self._bench.load({})
+        return Practice({}, _examples(self._bench.forward(data.images), data.labels), None)
+
+    def finish(self, practice: Practice, frames: np.ndarray, labels: np.ndarray) -> Weights:
+        """Takes the gradient steps, if there are buffered or labelled `frames` to take them on."""
+        if not self._parts.steps or (practice.target is None and not len(labels)):
+            return practice.backbone
+        self._bench.load(practice.backbone)
+        labelled = _examples(self._bench.forward(frames), labels) if len(labels) else None
+        self.steps_taken += STEPS
+        return take_steps(self._bench, practice, labelled)
+
+    def lean(self, weights: Weights, offsets: np.ndarray) -> Weights:
+        names = [f"stages.{exit}.classifier.bias" for exit in range(len(self._bench.network.stages))]
+        return weights | {name: weights.get(name, self._bench.bundle.weights[name]) + offsets for name in names}
+
+    def has_collapsed(self, condition: Condition, weights: Weights) -> bool:
+        return has_collapsed(self._reader.read(weights, self._degrade(condition, self._check_images)))
+
+    def _degrade(self, condition: Condition, images: np.ndarray) -> np.ndarray:
+        if condition.twin is None:
+            return images
+        self._bench.macs += 2 * len(images) * self._spectra.macs
+        return condition.twin.degrade(self._spectra, images, self._rng)
+
+    def _lesson(self, number: int) -> Lesson:
+        if number not in self._lessons:
+            start = sum(plan.lesson_images for plan in ROUNDS[:number])
+            chosen = self._order.take(range(start, start + ROUNDS[number].lesson_images), mode="wrap")
+            self._lessons[number] = prepare_lesson(self._bench, self._bench.replay.subset(chosen))
+        return self._lessons[number]
+
+    def _match_statistics(self, frames: np.ndarray, first_look: list[Exit], rate: float) -> Examples | None:
+        """Returns the frames' features afterwards, balanced over the classes that they seem to be."""
+        known = ~self._reader.interpret(first_look).unknown
+        if known.sum() < FEWEST_KNOWN_FRAMES:
+            return None
+        mix = estimate_mix(first_look[-1].logits.softmax(1).numpy()[known])
+        with matching(self._bench, expected_moments(self._bench, mix), rate):
+            exits = self._bench.forward(frames[known])
+        features = np.concatenate([exit.features for exit in exits], 1)
+        if not self._parts.steps or not np.isfinite(features).all():
+            return None
+        balanced, labels = balanced_batch(features, exits[-1].logits.argmax(1).numpy(), BALANCED_BATCH, self._rng)
+        widths = [exit.features.shape[1] for exit in exits]
+        return Examples(list(torch.from_numpy(balanced).split(widths, 1)), torch.from_numpy(labels))
+
+
+def _examples(exits: list[Exit], labels: np.ndarray) -> Examples:
+    return Examples([exit.features for exit in exits], torch.from_numpy(labels))
+
+
+def _classes_in_turn(data: Labelled) -> np.ndarray:
+    """An order in which any stretch of images is as balanced as it can be."""
+    rank = np.empty(len(data.labels), int)
+    for group in data.shuffled_by_class():
+        rank[group] = np.arange(len(group))
+    return np.argsort(rank, kind="stable")

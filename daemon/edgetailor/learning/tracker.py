@@ -1,0 +1,196 @@
+"""One camera as the learner knows it: its condition, the conditions before, and the frames worth keeping."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from edgetailor.learning.buffers import TailBuffer
+from edgetailor.learning.drift import GRADUAL_WINDOWS, SUDDEN_WINDOW, Profile, tolerance
+from edgetailor.learning.guard import Evidence
+from edgetailor.learning.scenes import Scenes
+from edgetailor.learning.steps import Practice
+from edgetailor.learning.twin import Twin
+from edgetailor_models.bundle import Weights
+
+REMEMBERED_CONDITIONS = 12
+FRAMES_TO_IDENTIFY = 8
+PROFILE_FRAMES = 256
+BUFFER_CAPACITY = 96
+HELD_BACK_CAPACITY = 24
+HOLD_BACK_EVERY = 3
+KEPT_LABELS = 256
+LABELS_IN_USE = 96
+SHORT_STAY = 100
+SLACK_GROWTH = 1.5
+SLACK_DECAY = 0.9995
+MOST_SLACK = 6.0
+MIX_MEMORY = 1500
+CONTRAST_STEP = 0.4  # in log power: a fifth more or less light
+
+
+class Sample(NamedTuple):
+    frame: np.ndarray
+    signature: np.ndarray
+    class_id: int
+    unknown: bool = False
+
+
+@dataclass(eq=False)
+class Condition:
+    name: str
+    profile: Profile
+    profile_frames: int
+    rounds_done: int = 0
+    weights: Weights = field(default_factory=dict)  # the best that passed the guard
+    rehearsed: Weights = field(default_factory=dict)  # what the next rehearsal starts from
+    twin: Twin | None = None
+    practice: Practice | None = None
+    leaning: np.ndarray | None = None  # what `weights` add to the logits for the class mix
+
+
+class Tracker:
+    def __init__(self, source: Profile, source_frames: int, classes: int, outline_length: int, by_class: bool) -> None:
+        self.source = self.condition = Condition("source", source, source_frames)
+        self.scenes = Scenes(outline_length)
+        self.labels: dict[int, Sample] = {}
+        self.change: str | None = None  # what happened to the condition, until the method has dealt with it
+        self._classes, self._by_class = classes, by_class
+        self._remembered: deque[Condition] = deque(maxlen=REMEMBERED_CONDITIONS)
+        self._named = 0
+        self._recent: deque[Sample] = deque(maxlen=max(GRADUAL_WINDOWS))
+        self._identifying = False
+        self._slack = 1.0
+        self.class_counts = np.zeros(classes)
+        self._start_sampling([])
+
+    @property
+    def is_settled(self) -> bool:
+        return not self._identifying
+
+    def add(self, sample: Sample) -> None:
+        """Takes a picture that the camera hasn't shown lately."""
+        self._recent.append(sample)
+        self._slack = max(1.0, self._slack * SLACK_DECAY)
+        if self._identifying:
+            if len(self._recent) == FRAMES_TO_IDENTIFY:
+                self._identify([self.condition, self.source, *self._remembered])
+            return
+        signatures = self._recent_signatures()
+        if self._has_left(signatures, SUDDEN_WINDOW):
+            self._note_departure()
+            # The window straddles the change, so only later frames can say what the new condition is.
+            self._recent.clear()
+            self._identifying = True
+        elif window := next((size for size in GRADUAL_WINDOWS if self._has_left(signatures, size)), 0):
+            self._note_departure()
+            self._recent = deque(list(self._recent)[-window:], self._recent.maxlen)
+            self._identify([known for known in (self.source, *self._remembered) if known is not self.condition])
+        else:
+            self._keep(sample)
+
+    def follow_background(self) -> None:
+        """One scene shows a change of light long before varied frames can."""
+        scene = self.scenes.background
+        if scene is None or self._identifying:
+            return
+        if scene.contrast_when_learned is None:
+            scene.contrast_when_learned = scene.contrast
+        # Without new pictures since the last time, there is nothing newer to learn from.
+        if abs(scene.contrast - scene.contrast_when_learned) > CONTRAST_STEP and self.fresh >= FRAMES_TO_IDENTIFY:
+            if self.condition is not self.source:
+                self._remembered.remove(self.condition)
+            self._identify([])
+
+    def label(self, frame_id: int, sample: Sample) -> None:
+        self.labels[frame_id] = sample
+        if len(self.labels) > KEPT_LABELS:
+            del self.labels[min(self.labels)]
+
+    def labelled_here(self) -> list[Sample]:
+        """The newest labelled frames that look more like this condition than like any other."""
+        samples = list(self.labels.values())
+        if not samples:
+            return []
+        known = [self.source, *self._remembered]
+        signatures = np.stack([sample.signature for sample in samples])
+        likeliest = np.argmax([condition.profile.log_likelihood(signatures) for condition in known], 0)
+        here = [sample for sample, index in zip(samples, likeliest, strict=True) if known[index] is self.condition]
+        return here[-LABELS_IN_USE:]
+
+    def evidence(self, newest: int = 0) -> Evidence:
+        """With `newest`, that many of the latest pictures stand in for the held-back buffer."""
+        if newest or not self._held_back:
+            held = np.array([sample.frame for sample in self._recent][-newest:])
+        else:
+            held = self._held_back.contents()[0]
+        labelled = self.labelled_here()
+        frames, labels = [sample.frame for sample in labelled], [sample.class_id for sample in labelled]
+        # The usual scene vouches for itself, unless an operator has had a say.
+        if (scene := self.scenes.background) and scene.clearest and not labelled:
+            frames, labels = list(scene.frames), [scene.clearest.class_id] * len(scene.frames)
+        return Evidence(held, np.array(frames), np.array(labels, np.int64))
+
+    @property
+    def has_pictures(self) -> bool:
+        return bool(self._recent)
+
+    def _note_departure(self) -> None:
+        """Frames that never settle are one broad condition, such as a drive at dusk, and not many narrow ones."""
+        if self.condition is not self.source and self.pictures < SHORT_STAY:
+            self._slack = min(self._slack * SLACK_GROWTH, MOST_SLACK)
+
+    def _has_left(self, signatures: np.ndarray, window: int) -> bool:
+        return len(signatures) >= window and not self._fits(self.condition, signatures[-window:])
+
+    def _fits(self, condition: Condition, signatures: np.ndarray) -> bool:
+        limit = tolerance(len(signatures), condition.profile_frames) * (1 if condition is self.source else self._slack)
+        return condition.profile.distance(signatures) <= limit
+
+    def _recent_signatures(self) -> np.ndarray:
+        return np.array([sample.signature for sample in self._recent])
+
+    def _identify(self, known: list[Condition]) -> None:
+        self._identifying = False
+        signatures = self._recent_signatures()
+        fitting = [condition for condition in known if self._fits(condition, signatures)]
+        if self.condition in fitting:
+            return
+        if fitting:
+            self.condition, self.change = min(fitting, key=lambda c: c.profile.distance(signatures)), "recalled"
+        else:
+            self._named += 1
+            profile = self.source.profile.moved_to(signatures)
+            self.condition, self.change = Condition(f"drift {self._named}", profile, len(signatures)), "drift"
+        if self.condition is not self.source:
+            if fitting:
+                self._remembered.remove(self.condition)
+            self._remembered.append(self.condition)
+        self._start_sampling(list(self._recent))
+
+    def _start_sampling(self, samples: list[Sample]) -> None:
+        self.buffer = TailBuffer(BUFFER_CAPACITY, self._classes)
+        self._held_back = TailBuffer(HELD_BACK_CAPACITY, self._classes)
+        self._signatures: list[np.ndarray] = []
+        self.pictures = self.fresh = 0
+        for sample in samples:
+            self._keep(sample)
+        self.fresh = 0
+        if self.scenes.background:
+            self.scenes.background.contrast_when_learned = None
+
+    def _keep(self, sample: Sample) -> None:
+        buffer = self.buffer if self.pictures % HOLD_BACK_EVERY else self._held_back
+        buffer.add(sample.frame, sample.class_id if self._by_class else 0)
+        self.pictures += 1
+        if not sample.unknown:
+            self.class_counts *= 1 - 1 / MIX_MEMORY
+            self.class_counts[sample.class_id] += 1
+        self.fresh += 1
+        condition = self.condition
+        if condition is not self.source and self.pictures <= PROFILE_FRAMES:
+            self._signatures.append(sample.signature)
+            if self.pictures >= min(1.5 * condition.profile_frames, PROFILE_FRAMES) > condition.profile_frames:
+                condition.profile = self.source.profile.moved_to(np.array(self._signatures))
+                condition.profile_frames = self.pictures

@@ -1,0 +1,98 @@
+"""A twin of the camera: it degrades source images the way the camera's frames are degraded."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgetailor.learning.spectra import SHELLS, Spectra
+
+NOISE_SHARES = np.array([0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 1])
+COARSE_SHELLS = 2  # too few coefficients to tell noise from picture
+COARSE_GAIN_LIMIT = 1.5
+NOISY_SHARE = 0.1
+DOUBT = 0.7
+TINY = 1e-3
+
+
+@dataclass(frozen=True)
+class Twin:
+    """Between two changes of colour axes, each coefficient is scaled by `gain` and has Gaussian `noise` added."""
+
+    source: "Palette"
+    gain: np.ndarray
+    noise: np.ndarray
+    target: "Palette"
+
+    def degrade(self, spectra: Spectra, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        clean = self.source.remove(spectra.transform(images))
+        noisy = self.gain * clean + self.noise * rng.standard_normal(clean.shape, np.float32)
+        return spectra.invert(self.target.restore(noisy)).clip(0, 255).round().astype(np.uint8)
+
+
+@dataclass(frozen=True)
+class Palette:
+    """The mean colour of a set of frames, and the tint that follows brightness, as under a coloured lamp."""
+
+    level: np.ndarray
+    tint: np.ndarray
+
+    @classmethod
+    def of(cls, spectra: Spectra, coefficients: np.ndarray) -> "Palette":
+        level = np.zeros_like(coefficients[0])
+        level[:, 0] = coefficients[..., 0].mean(0)
+        detail = coefficients[..., spectra.is_outline]
+        with_brightness = (detail * detail[:, :1]).mean((0, 2))
+        tint = with_brightness / (with_brightness[0] + TINY)
+        tint[0] = 0
+        return cls(level, tint[:, None])
+
+    def remove(self, coefficients: np.ndarray) -> np.ndarray:
+        centred = coefficients - self.level
+        return centred - self.tint * centred[:, :1]
+
+    def restore(self, coefficients: np.ndarray) -> np.ndarray:
+        return coefficients + self.tint * coefficients[:, :1] + self.level
+
+
+class TwinFitter:
+    """Splits a change in power into gain and noise, without pairs of frames.
+
+    A shell's power varies widely from picture to picture, and noise is alike in all of them. So the less the
+    power varies, the more of it is noise.
+    """
+
+    def __init__(self, spectra: Spectra, source: np.ndarray) -> None:
+        """`source` and the argument of `fit` are spectra."""
+        self._spectra = spectra
+        self._palette = Palette.of(spectra, source)
+        centred = self._palette.remove(source)
+        self._power = np.square(centred).mean(0) + TINY
+        unit = centred / np.sqrt(self._power @ spectra.to_shells)[:, spectra.shell_of]
+        noise = np.random.default_rng(0).standard_normal(unit.shape, np.float32)
+        mixtures = (unit * (1 - share) ** 0.5 + noise * share**0.5 for share in NOISE_SHARES.tolist())
+        self._spread_by_noise_share = np.stack([self._spread(mixture) for mixture in mixtures])
+
+    def fit(self, target: np.ndarray) -> Twin:
+        spectra = self._spectra
+        palette = Palette.of(spectra, target)
+        centred = palette.remove(target)
+        power = np.square(centred).mean(0) + TINY
+        ratio = (power @ spectra.to_shells) / (self._power @ spectra.to_shells)
+        # Noise that isn't there does harm, so a spread within sampling error of the source's counts as none.
+        spread = self._spread(centred) * (1 + DOUBT / len(target) ** 0.5)
+        noise_share = NOISE_SHARES[np.abs(self._spread_by_noise_share - spread).argmin(0)]
+        kept = ratio * (1 - noise_share)
+        kept[:, :COARSE_SHELLS] = COARSE_GAIN_LIMIT * kept[:, COARSE_SHELLS : COARSE_SHELLS + 2].max(1, keepdims=True)
+        for shell in range(COARSE_SHELLS + 1, SHELLS):
+            # Under noise the picture's part is ill measured. Take it to be no more than in the shell before.
+            noisy = noise_share[:, shell] >= NOISY_SHARE
+            kept[noisy, shell] = kept[noisy, shell - 1 : shell + 1].min(1)
+        picture_share = (kept / ratio).clip(0, 1)[:, spectra.shell_of].astype(np.float32)
+
+        change = spectra.smooth(power / self._power)
+        noise = np.sqrt(change * self._power * (1 - picture_share))
+        return Twin(self._palette, np.sqrt(change * picture_share), noise, palette)
+
+    def _spread(self, coefficients: np.ndarray) -> np.ndarray:
+        power = np.square(coefficients) @ self._spectra.to_shells
+        return np.log(power + 1e-4 * power.mean(0) + 1e-12).std(0)
