@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # New weights go live only after the time that a core this fast would have needed to make them.
 LEARNER_MACS_PER_SECOND = 30e9
+DEFAULT_FPS = 30.0
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def read_stream(file: Path, classes: list[str]) -> Stream:
 
 
 class Replay:
-    def __init__(self, bundle: Bundle, config: Config, fps: float, learner: "Learner | None" = None) -> None:
+    def __init__(self, bundle: Bundle, config: Config, fps: float = DEFAULT_FPS, learner: "Learner | None" = None) -> None:
         if learner is None and config.learning.method is not Method.FROZEN:
             from edgetailor.learning.learner import Learner  # a frozen replay needs no torch
 

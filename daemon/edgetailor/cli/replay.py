@@ -14,7 +14,7 @@ def replay(
     method: MethodChoice = None,
     predictions: Annotated[Path | None, Option(metavar="OUT.npz", help="Where to write every frame's answer.")] = None,
     config: ConfigPath = None,
-    fps: Annotated[float, Option(min=0.001, max=1e6, help="The simulated camera's frames a second.")] = 30.0,
+    fps: Annotated[float | None, Option(min=0.001, max=1e6, help="The camera's rate.", show_default="30")] = None,
 ) -> None:
     """Run the daemon's serving and learning over a recording, repeatably."""
     import numpy as np
@@ -22,7 +22,7 @@ def replay(
     from rich.progress import track
 
     from edgetailor.config import load_config
-    from edgetailor.replay import Replay, columns, read_stream
+    from edgetailor.replay import DEFAULT_FPS, Replay, columns, read_stream
     from edgetailor_models.bundle import Bundle
     from edgetailor_models.scores import score
 
@@ -31,7 +31,7 @@ def replay(
     recording = read_stream(stream, opened.manifest.classes)
     if predictions and (not predictions.absolute().parent.is_dir() or predictions.resolve() == stream.resolve()):
         raise UserError(f"cannot write {predictions}; give --predictions a new file in a folder that exists")
-    run = Replay(opened, settings, fps)
+    run = Replay(opened, settings, fps or DEFAULT_FPS)
     errors = Console(stderr=True)
     frames = track(recording.images, "replaying", console=errors, transient=True, disable=not errors.is_terminal)
     answers = columns(map(run.step, frames))

@@ -10,15 +10,11 @@ SUDDEN_WINDOW = 6
 GRADUAL_WINDOWS = (20, 48)
 
 
-def tolerance(frames: int, profile_frames: int) -> float:
-    """How far apart the means of two sets of frames stray by chance, or with a run of one class."""
-    return 0.06 + 3.8 / frames + 3.0 / profile_frames
-
-
 class Profile:
     """The mean and spread of one condition's signatures."""
 
-    def __init__(self, mean: np.ndarray, covariance: np.ndarray, between_classes: np.ndarray) -> None:
+    def __init__(self, mean: np.ndarray, covariance: np.ndarray, between_classes: np.ndarray, frames: int) -> None:
+        self.frames = frames
         self._mean, self._covariance, self._between_classes = mean, covariance, between_classes
         spread = covariance + CLASS_DISCOUNT * between_classes + VARIANCE_FLOOR * np.eye(len(mean))
         self._whitener = np.linalg.cholesky(np.linalg.inv(spread * len(mean)))
@@ -27,13 +23,17 @@ class Profile:
     @classmethod
     def of_source(cls, signatures: np.ndarray, labels: np.ndarray) -> "Profile":
         class_means = np.stack([signatures[labels == label].mean(0) for label in np.unique(labels)])
-        return cls(signatures.mean(0), np.cov(signatures.T, bias=True), np.cov(class_means.T, bias=True))
+        return cls(signatures.mean(0), np.cov(signatures.T, bias=True), np.cov(class_means.T, bias=True), len(labels))
 
     def moved_to(self, signatures: np.ndarray) -> "Profile":
         """The profile of other frames. This one's spread stands in while they are few."""
         trust = 0.8 * len(signatures) / (len(signatures) + PRIOR_FRAMES)
         covariance = trust * np.cov(signatures.T, bias=True) + (1 - trust) * self._covariance
-        return Profile(signatures.mean(0), covariance, self._between_classes)
+        return Profile(signatures.mean(0), covariance, self._between_classes, len(signatures))
+
+    def tolerance(self, frames: int) -> float:
+        """The distance that this many frames reach by chance, or with a run of one class."""
+        return 0.06 + 3.8 / frames + 3.0 / self.frames
 
     def distance(self, signatures: np.ndarray) -> float:
         offsets = (signatures - self._mean) @ self._whitener

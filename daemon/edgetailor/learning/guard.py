@@ -13,7 +13,6 @@ CONFIDENCE_WEIGHT = 1.5
 LEAST_GAIN = 0.03
 GAIN_WITH_LABELS = -0.02
 LOST_SHARE = 0.6
-COLLAPSED_SHARE = 0.85
 DECISIVE_LABELS = 2
 
 
@@ -49,6 +48,7 @@ class Evidence(NamedTuple):
     held_back: np.ndarray
     labelled: np.ndarray
     labels: np.ndarray
+    doubt: float = 0.0  # the further gain asked for, where these frames say little about the next
 
 
 class Ruling(NamedTuple):
@@ -62,8 +62,8 @@ class Ruling(NamedTuple):
 class Guard:
     """One hearing: the frozen model is read once, and any number of weights are judged against it."""
 
-    def __init__(self, reader: Reader, evidence: Evidence) -> None:
-        self._reader, self.evidence = reader, evidence
+    def __init__(self, reader: Reader, evidence: Evidence, enforced: bool = True) -> None:
+        self._reader, self.evidence, self._enforced = reader, evidence, enforced
         self._frames = np.stack([*evidence.held_back, *evidence.labelled])
         self._frozen, self._frozen_right = self._hear({})
 
@@ -78,24 +78,21 @@ class Guard:
         gain, error, lost = float(gains.mean()), float(gains.std() / len(gains) ** 0.5), float(reading.unknown.mean())
         lead = right - self._frozen_right
         needed = -error if live else GAIN_WITH_LABELS if lead > 0 else LEAST_GAIN + error / 4
+        needed += self.evidence.doubt
 
         objection = None
         if lead <= -DECISIVE_LABELS:
             objection = f"it gets {right} labelled frames right, and the frozen model {self._frozen_right}"
-        elif lead >= DECISIVE_LABELS and self._frozen.unknown.mean() > LOST_SHARE:
+        elif lead > 0 and self._frozen.unknown.mean() > LOST_SHARE:
             pass  # where the frozen model recognises nothing, the fit means little and labels outrank it
         elif gain < needed:
             objection = f"its fit on {len(gains)} held-back frames is {gain:+.2f} against the frozen model's"
         elif lost > LOST_SHARE and not live:
             objection = f"it finds {lost:.0%} of the held-back frames unlike any class"
-        return Ruling(weights, gain, objection, float(np.mean(reading.answers != self._frozen.answers)), lost)
+        disagreement = float(np.mean(reading.answers != self._frozen.answers))
+        return Ruling(weights, gain, objection if self._enforced else None, disagreement, lost)
 
     def _hear(self, weights: Weights) -> tuple[Reading, int]:
         """The reading of the held-back frames, and how many labelled ones are answered rightly."""
         reading, held = self._reader.read(weights, self._frames), len(self.evidence.held_back)
         return Reading(*(values[:held] for values in reading)), int(np.sum(reading.answers[held:] == self.evidence.labels))
-
-
-def has_collapsed(reading: Reading) -> bool:
-    """For frames of mixed classes. A camera's own can't show it, since they may really be all of one class."""
-    return bool(np.bincount(reading.answers).max() > COLLAPSED_SHARE * len(reading.answers))

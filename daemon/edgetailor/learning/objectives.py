@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 BETA = 0.999
 GAMMA = 2.0
+WRONG_LABEL_ODDS = 0.003
 BANDWIDTHS = (0.25, 0.5, 1.0, 2.0, 4.0)
 
 
@@ -30,3 +31,8 @@ def balanced_focal_loss(logits: Tensor, labels: Tensor, counts: Tensor) -> Tenso
     """Eq. 1, where `counts` gives each class's size in the set that the batch was drawn from."""
     surprise = F.cross_entropy(logits, labels, reduction="none")
     return (class_balance(counts)[labels] * (1 - torch.exp(-surprise)) ** GAMMA * surprise).mean()
+
+
+def forgiving_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """For operators' labels: one that the model finds all but impossible is likelier a slip, and pulls little."""
+    return -torch.log(logits.softmax(1).gather(1, labels[:, None]) + WRONG_LABEL_ODDS).mean()

@@ -11,6 +11,7 @@ REPEAT_DISTANCE = (0.02, 0.15)  # one minus the correlation of outlines: the tig
 JITTER_MULTIPLE = 4.0
 JITTER_RATE = 0.2
 BACKGROUND_REPEATS = 32
+REPEAT_FADE = 0.99
 KEPT_REPEATS = 4
 NOISE_MULTIPLE = 8.0  # of the median deviation: 5.4 standard deviations
 
@@ -24,7 +25,7 @@ class View(NamedTuple):
 @dataclass
 class Scene:
     last_seen: int
-    repeats: int = 0
+    repeats: float = 0.0  # fading, so a picture that only comes up now and then never counts as the background
     jitter: float = REPEAT_DISTANCE[1] / JITTER_MULTIPLE
     frames: deque[np.ndarray] = field(default_factory=lambda: deque(maxlen=KEPT_REPEATS))
     contrast: float = 0.0  # log power, smoothed
@@ -32,11 +33,16 @@ class Scene:
     clearest: View | None = None
     strays: int = 0  # answers served for it, since it was last looked at, that were not its clearest view's
 
+    def forget_if_changed(self) -> bool:
+        """A lamp turning green may be a new class, so only light may differ. Returns whether no view is left."""
+        if self.clearest and not same_but_for_light(self.clearest.picture, np.mean(self.frames, 0)):
+            self.clearest = None
+        return self.clearest is None
+
     def remember(self, fit: float, class_id: int) -> None:
-        """Keep this answer for the latest frames if it is the best founded yet, or if the picture has changed."""
-        picture = np.mean(self.frames, 0)
-        if self.clearest is None or fit > self.clearest.fit or not same_but_for_light(self.clearest.picture, picture):
-            self.clearest = View(fit, class_id, picture)
+        """Keep this answer for the latest frames, if it is the best founded yet."""
+        if self.clearest is None or fit > self.clearest.fit:
+            self.clearest = View(fit, class_id, np.mean(self.frames, 0))
 
 
 def same_but_for_light(before: np.ndarray, after: np.ndarray) -> bool:
@@ -72,11 +78,11 @@ class Scenes:
         return new
 
     def _note_repeat(self, scene: Scene, frame: np.ndarray, distance: float, contrast: float) -> None:
+        scene.repeats = scene.repeats * REPEAT_FADE ** (self._clock - scene.last_seen) + 1
         scene.last_seen = self._clock
-        scene.repeats += 1
         scene.jitter += JITTER_RATE * (distance - scene.jitter)
         scene.contrast += JITTER_RATE * (contrast - scene.contrast)
-        if scene.repeats >= BACKGROUND_REPEATS - KEPT_REPEATS:
+        if scene.repeats >= BACKGROUND_REPEATS - 2 * KEPT_REPEATS:
             scene.frames.append(frame)
         if scene.repeats >= BACKGROUND_REPEATS:
             self.background = scene

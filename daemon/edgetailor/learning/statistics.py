@@ -12,7 +12,7 @@ from edgetailor.learning.workbench import Workbench
 
 EM_ROUNDS = 8
 EM_SHARE = 0.7
-LEANING = 0.6
+LEANING = 0.5
 EVEN_COUNT = 20
 EVEN_SHARE = 0.05
 

@@ -10,17 +10,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from edgetailor.learning.objectives import balanced_focal_loss, mmd
+from edgetailor.learning.objectives import balanced_focal_loss, forgiving_cross_entropy, mmd
 from edgetailor.learning.workbench import PASSES_WITH_GRADIENT, Workbench
 from edgetailor_models.bundle import Weights
 
 STEPS = 30
-LEARNING_RATE = 0.02
 MOMENTUM = 0.9
-DECAY = 0.1
-MMD_WEIGHT = 1.0
-REPLAY_WEIGHT = 1.0
-LABEL_WEIGHT = 1.0
+# For a feature map's bend, shift and fade. Only labels can say that the classes' shares or the confidence are wrong.
+UNLABELLED_RATES = (0.03, 0.03, 0.0)
+LABELLED_RATES = (0.03, 0.3, 0.01)
+DECAYS = (0.1, 0.02, 0.0)
+LONGEST_GRADIENT = 5.0
+REPLAY_WEIGHT = 0.3
 LABELS_FOR_HALF_WEIGHT = 8
 
 
@@ -48,38 +49,59 @@ def take_steps(bench: Workbench, practice: Practice, labelled: Examples | None) 
     return weights
 
 
+class FeatureMap:
+    """Starts as the identity. `fade` scales all of a feature's offset, so labels can undo overconfidence."""
+
+    def __init__(self, source: Tensor) -> None:
+        # Centred and scaled inputs let one learning rate suit every model.
+        self._centre = source.mean(0)
+        self._scale = (source - self._centre).square().sum(1).mean().sqrt() + 1e-6
+        self._identity = torch.eye(source.shape[1])
+        self.bend = torch.zeros_like(self._identity, requires_grad=True)
+        self.shift = torch.zeros_like(self._centre, requires_grad=True)
+        self.fade = torch.zeros((), requires_grad=True)
+
+    def matrix_and_offset(self) -> tuple[Tensor, Tensor]:
+        change = self.bend / self._scale + self.fade * self._identity
+        return self._identity + change, self.shift - self._centre @ change
+
+
 def _fit_exit(
     bench: Workbench, exit: int, weight: Tensor, bias: Tensor, practice: Practice, labelled: Examples | None
 ) -> tuple[np.ndarray, np.ndarray]:
     replay, target = practice.replay, practice.target
-    source = replay.features[exit]
-    counts = replay.labels.bincount(minlength=len(bias))
-    # Centred and scaled inputs let one learning rate suit every model.
-    centre = source.mean(0)
-    scale = (source - centre).square().sum(1).mean().sqrt() + 1e-6
-    bend, shift = (torch.zeros(shape, requires_grad=True) for shape in [(len(centre),) * 2, centre.shape])
-    optimiser = torch.optim.SGD([bend, shift], LEARNING_RATE, MOMENTUM, weight_decay=DECAY)
+    source, counts = replay.features[exit], replay.labels.bincount(minlength=len(bias))
+    # The same classes on both sides, or the distance would measure the class mix.
+    matching = source[torch.isin(replay.labels, target.labels)] if target else source[:0]
+    mapping = FeatureMap(source)
+    parameters = [mapping.bend, mapping.shift, mapping.fade]
+    velocities = [torch.zeros_like(value) for value in parameters]
 
-    def mapped(features: Tensor) -> Tensor:
-        bench.macs += PASSES_WITH_GRADIENT * len(features) * (bend.numel() + weight.numel())
-        return features + (features - centre) / scale @ bend + shift
-
-    for _ in range(STEPS):
-        loss = REPLAY_WEIGHT * balanced_focal_loss(F.linear(mapped(source), weight, bias), replay.labels, counts)
-        if target is not None:
-            # The same classes on both sides, or the distance would measure the class mix.
-            matching = source[torch.isin(replay.labels, target.labels)]
-            if len(matching):
-                loss = loss + MMD_WEIGHT * mmd(matching, mapped(target.features[exit]))
-                bench.macs += PASSES_WITH_GRADIENT * (len(matching) + len(target.labels)) ** 2 * len(centre)
-        if labelled is not None:
+    for step in range(STEPS + 1):
+        matrix, offset = mapping.matrix_and_offset()
+        folded = weight @ matrix.T, bias + weight @ offset
+        if step == STEPS:
+            break
+        loss = REPLAY_WEIGHT * balanced_focal_loss(F.linear(source, *folded), replay.labels, counts)
+        if target and len(matching):
+            loss = loss + mmd(matching, target.features[exit] @ matrix + offset)
+        if labelled:
             trust = len(labelled.labels) / (len(labelled.labels) + LABELS_FOR_HALF_WEIGHT)
-            logits = F.linear(mapped(labelled.features[exit]), weight, bias)
-            loss = loss + LABEL_WEIGHT * trust * F.cross_entropy(logits, labelled.labels)
-        optimiser.zero_grad()
+            loss = loss + trust * forgiving_cross_entropy(F.linear(labelled.features[exit], *folded), labelled.labels)
         loss.backward()
-        torch.nn.utils.clip_grad_norm_([bend, shift], 5.0)
-        optimiser.step()
+        _descend(parameters, velocities, LABELLED_RATES if labelled else UNLABELLED_RATES)
 
-    with torch.no_grad():
-        return (weight + weight @ bend.T / scale).numpy(), (bias + weight @ (shift - centre / scale @ bend)).numpy()
+    targets, width = len(target.labels) if target else 0, source.shape[1]
+    rows = len(source) + width + (len(labelled.labels) if labelled else 0)
+    macs = rows * weight.numel() + (targets * width + (len(matching) + targets) ** 2) * width
+    bench.macs += STEPS * PASSES_WITH_GRADIENT * macs
+    return folded[0].detach().numpy(), folded[1].detach().numpy()
+
+
+@torch.no_grad()
+def _descend(parameters: list[Tensor], velocities: list[Tensor], rates: tuple[float, ...]) -> None:
+    """SGD with momentum. The first use of torch.optim loads the compiler, which would stall adapting for seconds."""
+    torch.nn.utils.clip_grad_norm_(parameters, LONGEST_GRADIENT)
+    for value, velocity, rate, decay in zip(parameters, velocities, rates, DECAYS, strict=True):
+        value.sub_(velocity.mul_(MOMENTUM).add_(decay * value + value.grad), alpha=rate)
+        value.grad = None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from edgetailor.learning.guard import Reader, has_collapsed
+from edgetailor.learning.guard import Reader
 from edgetailor.learning.rehearsal import Lesson, prepare_lesson, rehearse
 from edgetailor.learning.smote import balanced_batch
 from edgetailor.learning.spectra import Spectra
@@ -23,17 +23,24 @@ from edgetailor_models.staged import Exit
 FEWEST_KNOWN_FRAMES = 16
 BALANCED_BATCH = 64
 COLLAPSE_CHECK_IMAGES = 16
+COLLAPSED_SHARE = 0.85
+LEAST_LESSON_SKILL = 0.15  # of the way from guessing to perfect
 
 
 class Round(NamedTuple):
     pictures: int  # new pictures that the camera must have shown in this condition
-    lesson_images: int
+    lesson: range  # which replay images are rehearsed
     rehearsal_rate: float
     statistics_rate: float
+    unlabelled_steps: bool  # on a buffer of few classes they do harm
 
 
 # A quick fit first, then better ones as the buffer fills. After the last, a steady condition costs only audits.
-ROUNDS = (Round(16, 48, 1.0, 0.0), Round(48, 128, 1.0, 0.3), Round(160, 128, 0.6, 0.5), Round(512, 128, 0.4, 0.5))
+ROUNDS = (
+    Round(16, range(48), 1.0, 0.0, False),
+    Round(48, range(48, 176), 1.0, 0.25, False),
+    Round(200, range(176, 368), 0.65, 0.45, True),
+)
 
 
 @dataclass(frozen=True)
@@ -49,48 +56,64 @@ class Parts:
 
 
 class Tailor:
-    def __init__(self, bench: Workbench, spectra: Spectra, reader: Reader, parts: Parts) -> None:
-        self._bench, self._spectra, self._reader, self._parts = bench, spectra, reader, parts
+    def __init__(self, bench: Workbench, spectra: Spectra, parts: Parts) -> None:
+        self.parts, self.reader = parts, Reader(bench)
+        self.steps_taken = 0
+        self._bench, self._spectra = bench, spectra
         self._fitter = TwinFitter(spectra, spectra.transform(bench.replay.images))
         self._rng = np.random.default_rng(0)
         self._order = _classes_in_turn(bench.replay)
         check = bench.bundle.samples("check")
         self._check_images = check.images[_classes_in_turn(check)[:COLLAPSE_CHECK_IMAGES]]
-        self._lessons: dict[int, Lesson] = {}
-        self.steps_taken = 0
+        self._lessons: dict[Round, Lesson] = {}
 
-    def by_rehearsal(self, condition: Condition, frames: np.ndarray, number: int) -> Practice:
-        """The class mix comes from the rehearsed network, which owes nothing to any mix. So it can't lock in."""
-        bench, plan, lesson = self._bench, ROUNDS[number], self._lesson(number)
+    @property
+    def passes_spent(self) -> float:
+        return self._bench.macs / self._bench.bundle.manifest.full_macs
+
+    def by_rehearsal(self, condition: Condition, frames: np.ndarray, plan: Round) -> Practice | None:
+        """None if even the rehearsed network can't tell the twin's images apart.
+
+        The class mix comes from the rehearsed network, which owes nothing to any mix. So it can't lock in.
+        """
+        if not self.parts.rehearsal:
+            return self.by_statistics(frames, plan)
+        bench = self._bench
+        if plan not in self._lessons:
+            self._lessons[plan] = prepare_lesson(bench, self._replay_for(plan))
+        lesson = self._lessons[plan]
         condition.twin = self._fitter.fit(self._spectra.transform(frames))
-        degraded = self._degrade(condition, lesson.data.images)
         bench.macs += len(frames) * self._spectra.macs
+        degraded = self._degrade(condition, lesson.data.images)
         bench.load(condition.rehearsed)
         exits = rehearse(bench, lesson, degraded, plan.rehearsal_rate if condition.rehearsed else 1.0)
-        condition.rehearsed = bench.changes()
+        accuracy = np.mean(exits[-1].logits.argmax(1).numpy() == lesson.data.labels)
+        if (accuracy * bench.classes - 1) / (bench.classes - 1) < LEAST_LESSON_SKILL:
+            return None
+        condition.rehearsed = {} if plan is ROUNDS[-1] else bench.changes()
         target = None
-        if plan.statistics_rate and self._parts.statistics:
-            target = self._match_statistics(frames, bench.forward(frames), plan.statistics_rate)
+        if plan.statistics_rate and self.parts.statistics:
+            target = self._match_statistics(frames, bench.forward(frames), plan.statistics_rate, plan)
         return Practice(bench.changes(), _examples(exits, lesson.data.labels), target)
 
-    def by_statistics(self, frames: np.ndarray) -> Practice:
+    def by_statistics(self, frames: np.ndarray, plan: Round) -> Practice:
         """The challenger, for changes that the twin can't imitate. It starts cold: frozen weights, and an even mix."""
-        bench = self._bench
+        bench, replay = self._bench, self.frozen_practice.replay
         bench.load({})
         with matching(bench, expected_moments(bench, np.full(bench.classes, 1 / bench.classes))):
             exits = bench.forward(frames)
-        target = self._match_statistics(frames, exits, 1.0)
-        return Practice(bench.changes(), self.frozen_practice.replay, target)
+        target = self._match_statistics(frames, exits, 1.0, plan)
+        return Practice(bench.changes(), replay, target)
 
     @cached_property
     def frozen_practice(self) -> Practice:
-        data = self._bench.replay.subset(self._order[: ROUNDS[-1].lesson_images])
+        data = self._replay_for(ROUNDS[1])
         self._bench.load({})
         return Practice({}, _examples(self._bench.forward(data.images), data.labels), None)
 
-    def finish(self, practice: Practice, frames: np.ndarray, labels: np.ndarray) -> Weights:
-        """Takes the gradient steps, if there are buffered or labelled `frames` to take them on."""
-        if not self._parts.steps or (practice.target is None and not len(labels)):
+    def take_steps(self, practice: Practice, frames: np.ndarray, labels: np.ndarray) -> Weights:
+        """There are none to take without either a target or labelled `frames`."""
+        if not self.parts.steps or (practice.target is None and not len(labels)):
             return practice.backbone
         self._bench.load(practice.backbone)
         labelled = _examples(self._bench.forward(frames), labels) if len(labels) else None
@@ -102,7 +125,9 @@ class Tailor:
         return weights | {name: weights.get(name, self._bench.bundle.weights[name]) + offsets for name in names}
 
     def has_collapsed(self, condition: Condition, weights: Weights) -> bool:
-        return has_collapsed(self._reader.read(weights, self._degrade(condition, self._check_images)))
+        """Judged on the check images, since a camera's own frames may really be all of one class."""
+        answers = self.reader.read(weights, self._degrade(condition, self._check_images)).answers
+        return self.parts.guard and bool(np.bincount(answers).max() > COLLAPSED_SHARE * len(answers))
 
     def _degrade(self, condition: Condition, images: np.ndarray) -> np.ndarray:
         if condition.twin is None:
@@ -110,23 +135,19 @@ class Tailor:
         self._bench.macs += 2 * len(images) * self._spectra.macs
         return condition.twin.degrade(self._spectra, images, self._rng)
 
-    def _lesson(self, number: int) -> Lesson:
-        if number not in self._lessons:
-            start = sum(plan.lesson_images for plan in ROUNDS[:number])
-            chosen = self._order.take(range(start, start + ROUNDS[number].lesson_images), mode="wrap")
-            self._lessons[number] = prepare_lesson(self._bench, self._bench.replay.subset(chosen))
-        return self._lessons[number]
+    def _replay_for(self, plan: Round) -> Labelled:
+        return self._bench.replay.subset(self._order.take(plan.lesson, mode="wrap"))
 
-    def _match_statistics(self, frames: np.ndarray, first_look: list[Exit], rate: float) -> Examples | None:
-        """Returns the frames' features afterwards, balanced over the classes that they seem to be."""
-        known = ~self._reader.interpret(first_look).unknown
+    def _match_statistics(self, frames: np.ndarray, first_look: list[Exit], rate: float, plan: Round) -> Examples | None:
+        """For the steps, returns the frames' features afterwards, balanced over the classes that they seem to be."""
+        known = ~self.reader.interpret(first_look).unknown
         if known.sum() < FEWEST_KNOWN_FRAMES:
             return None
         mix = estimate_mix(first_look[-1].logits.softmax(1).numpy()[known])
         with matching(self._bench, expected_moments(self._bench, mix), rate):
             exits = self._bench.forward(frames[known])
         features = np.concatenate([exit.features for exit in exits], 1)
-        if not self._parts.steps or not np.isfinite(features).all():
+        if not (self.parts.steps and plan.unlabelled_steps and np.isfinite(features).all()):
             return None
         balanced, labels = balanced_batch(features, exits[-1].logits.argmax(1).numpy(), BALANCED_BATCH, self._rng)
         widths = [exit.features.shape[1] for exit in exits]

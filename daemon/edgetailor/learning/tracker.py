@@ -1,5 +1,6 @@
 """One camera as the learner knows it: its condition, the conditions before, and the frames worth keeping."""
 
+import math
 from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgetailor.learning.buffers import TailBuffer
-from edgetailor.learning.drift import GRADUAL_WINDOWS, SUDDEN_WINDOW, Profile, tolerance
+from edgetailor.learning.drift import GRADUAL_WINDOWS, SUDDEN_WINDOW, Profile
 from edgetailor.learning.guard import Evidence
 from edgetailor.learning.scenes import Scenes
 from edgetailor.learning.steps import Practice
@@ -22,7 +23,8 @@ HELD_BACK_CAPACITY = 24
 HOLD_BACK_EVERY = 3
 KEPT_LABELS = 256
 LABELS_IN_USE = 96
-SHORT_STAY = 100
+SHORT_STAY = 160
+DOUBT_A_DOUBLING = 0.25
 SLACK_GROWTH = 1.5
 SLACK_DECAY = 0.9995
 MOST_SLACK = 6.0
@@ -41,7 +43,6 @@ class Sample(NamedTuple):
 class Condition:
     name: str
     profile: Profile
-    profile_frames: int
     rounds_done: int = 0
     weights: Weights = field(default_factory=dict)  # the best that passed the guard
     rehearsed: Weights = field(default_factory=dict)  # what the next rehearsal starts from
@@ -49,10 +50,14 @@ class Condition:
     practice: Practice | None = None
     leaning: np.ndarray | None = None  # what `weights` add to the logits for the class mix
 
+    def forget(self) -> None:
+        """Learn the condition afresh."""
+        self.rounds_done, self.weights, self.rehearsed, self.practice, self.leaning = 0, {}, {}, None, None
+
 
 class Tracker:
-    def __init__(self, source: Profile, source_frames: int, classes: int, outline_length: int, by_class: bool) -> None:
-        self.source = self.condition = Condition("source", source, source_frames)
+    def __init__(self, source: Profile, classes: int, outline_length: int, by_class: bool) -> None:
+        self.source = self.condition = Condition("source", source)
         self.scenes = Scenes(outline_length)
         self.labels: dict[int, Sample] = {}
         self.change: str | None = None  # what happened to the condition, until the method has dealt with it
@@ -67,7 +72,7 @@ class Tracker:
 
     @property
     def is_settled(self) -> bool:
-        return not self._identifying
+        return bool(self._recent) and not self._identifying
 
     def add(self, sample: Sample) -> None:
         """Takes a picture that the camera hasn't shown lately."""
@@ -98,7 +103,7 @@ class Tracker:
         if scene.contrast_when_learned is None:
             scene.contrast_when_learned = scene.contrast
         # Without new pictures since the last time, there is nothing newer to learn from.
-        if abs(scene.contrast - scene.contrast_when_learned) > CONTRAST_STEP and self.fresh >= FRAMES_TO_IDENTIFY:
+        if abs(scene.contrast - scene.contrast_when_learned) > CONTRAST_STEP and self._fresh >= FRAMES_TO_IDENTIFY:
             if self.condition is not self.source:
                 self._remembered.remove(self.condition)
             self._identify([])
@@ -130,11 +135,7 @@ class Tracker:
         # The usual scene vouches for itself, unless an operator has had a say.
         if (scene := self.scenes.background) and scene.clearest and not labelled:
             frames, labels = list(scene.frames), [scene.clearest.class_id] * len(scene.frames)
-        return Evidence(held, np.array(frames), np.array(labels, np.int64))
-
-    @property
-    def has_pictures(self) -> bool:
-        return bool(self._recent)
+        return Evidence(held, np.array(frames), np.array(labels, np.int64), DOUBT_A_DOUBLING * math.log2(self._slack))
 
     def _note_departure(self) -> None:
         """Frames that never settle are one broad condition, such as a drive at dusk, and not many narrow ones."""
@@ -145,7 +146,7 @@ class Tracker:
         return len(signatures) >= window and not self._fits(self.condition, signatures[-window:])
 
     def _fits(self, condition: Condition, signatures: np.ndarray) -> bool:
-        limit = tolerance(len(signatures), condition.profile_frames) * (1 if condition is self.source else self._slack)
+        limit = condition.profile.tolerance(len(signatures)) * (1 if condition is self.source else self._slack)
         return condition.profile.distance(signatures) <= limit
 
     def _recent_signatures(self) -> np.ndarray:
@@ -157,12 +158,13 @@ class Tracker:
         fitting = [condition for condition in known if self._fits(condition, signatures)]
         if self.condition in fitting:
             return
+        self.condition.rehearsed = {}  # a copy of the weights that a remembered condition can do without
         if fitting:
             self.condition, self.change = min(fitting, key=lambda c: c.profile.distance(signatures)), "recalled"
         else:
             self._named += 1
             profile = self.source.profile.moved_to(signatures)
-            self.condition, self.change = Condition(f"drift {self._named}", profile, len(signatures)), "drift"
+            self.condition, self.change = Condition(f"drift {self._named}", profile), "drift"
         if self.condition is not self.source:
             if fitting:
                 self._remembered.remove(self.condition)
@@ -173,10 +175,10 @@ class Tracker:
         self.buffer = TailBuffer(BUFFER_CAPACITY, self._classes)
         self._held_back = TailBuffer(HELD_BACK_CAPACITY, self._classes)
         self._signatures: list[np.ndarray] = []
-        self.pictures = self.fresh = 0
+        self.pictures = self._fresh = 0
         for sample in samples:
             self._keep(sample)
-        self.fresh = 0
+        self._fresh = 0
         if self.scenes.background:
             self.scenes.background.contrast_when_learned = None
 
@@ -187,10 +189,9 @@ class Tracker:
         if not sample.unknown:
             self.class_counts *= 1 - 1 / MIX_MEMORY
             self.class_counts[sample.class_id] += 1
-        self.fresh += 1
+        self._fresh += 1
         condition = self.condition
         if condition is not self.source and self.pictures <= PROFILE_FRAMES:
             self._signatures.append(sample.signature)
-            if self.pictures >= min(1.5 * condition.profile_frames, PROFILE_FRAMES) > condition.profile_frames:
+            if self.pictures >= min(1.5 * condition.profile.frames, PROFILE_FRAMES) > condition.profile.frames:
                 condition.profile = self.source.profile.moved_to(np.array(self._signatures))
-                condition.profile_frames = self.pictures

@@ -53,7 +53,8 @@ class Pipeline:
         unknown = self._geometry[verdict.exit].is_unknown(verdict.features, verdict.class_id)
         steady = camera.steady.update(verdict.odds)
 
-        sighting = Sighting(next(self._frame_ids), name, frame, verdict.class_id, unknown)
+        # A copy, because a view would pin the whole receive buffer.
+        sighting = Sighting(next(self._frame_ids), name, frame.copy(), verdict.class_id, unknown)
         self._recent.append(sighting)
         if camera.tracked:
             self._sightings.append(sighting)

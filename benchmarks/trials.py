@@ -1,0 +1,101 @@
+"""One replay of one stream, cached on disk so that a long benchmark can be resumed."""
+
+import hashlib
+import pickle
+from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+
+from edgetailor.config import Config, Learning
+from edgetailor.learning.learner import Learner
+from edgetailor.learning.tailor import Parts
+from edgetailor.method import Method
+from edgetailor.replay import DEFAULT_FPS, Replay, columns, read_stream
+from edgetailor_models.bundle import Bundle
+from edgetailor_models.scores import Scores, score
+
+LABELLED_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Trial:
+    bundle: Path
+    stream: Path
+    method: Method = Method.DEFAULT
+    without: str | None = None  # a field of Parts
+    wrong_labels: float | None = None  # if set, the operator labels 1% of frames, and this share of them wrongly
+
+
+@dataclass(frozen=True)
+class Outcome:
+    answers: dict[str, np.ndarray]
+    labels: np.ndarray
+    condition: np.ndarray
+    macs: np.ndarray  # serving cost of each frame
+    learning_passes: float  # a frame
+    learning_cpu_ms: float  # a frame
+
+    def scores(self, answer: str = "class_id") -> Scores:
+        return score(self.answers[answer], self.labels)
+
+    @property
+    def right(self) -> np.ndarray:
+        return self.answers["class_id"] == self.labels
+
+    def by_condition(self) -> np.ndarray:
+        return np.array([100 * self.right[self.condition == each].mean() for each in np.unique(self.condition)])
+
+
+def start_replay(
+    bundle: Bundle, method: Method = Method.DEFAULT, without: str | None = None, fps: float = DEFAULT_FPS
+) -> Replay:
+    learner = Learner.for_method(method, bundle, Parts(**{without: False})) if without else None
+    return Replay(bundle, Config(learning=Learning(method=method)), fps, learner)
+
+
+def run_trial(trial: Trial) -> Outcome:
+    bundle = Bundle.open(trial.bundle)
+    manifest = bundle.manifest
+    stream = read_stream(trial.stream, manifest.classes)
+    replay = start_replay(bundle, trial.method, trial.without)
+    chosen, slips, offsets = np.random.default_rng(0).random((3, len(stream.images)))
+    results = []
+    for index, frame in enumerate(stream.images):
+        results.append(replay.step(frame))
+        if trial.wrong_labels is not None and chosen[index] < LABELLED_SHARE:
+            slip = 1 + int(offsets[index] * (len(manifest.classes) - 1)) if slips[index] < trial.wrong_labels else 0
+            replay.correct(results[-1].frame_id, manifest.classes[(stream.labels[index] + slip) % len(manifest.classes)])
+    answers = columns(results)
+    learner = replay.pipeline.status()["learner"]
+    return Outcome(
+        {name: answers[name] for name in ("class_id", "steady_class_id", "unknown")},
+        stream.labels,
+        stream.condition,
+        np.take([stage.macs for stage in manifest.stages], answers["exit"] - 1),
+        learner["macs"] / manifest.full_macs / len(results),
+        1000 * learner["cpu_seconds"] / len(results),
+    )
+
+
+def run_cached(trial: Trial, cache: Path) -> Outcome:
+    file = cache / f"{trial.method.value}-{hashlib.sha256(repr(trial).encode()).hexdigest()[:16]}.pickle"
+    if not file.exists():
+        file.write_bytes(pickle.dumps(run_trial(trial)))
+    return pickle.loads(file.read_bytes())
+
+
+def run_all(trials: Iterable[Trial], cache: Path, jobs: int) -> dict[Trial, Outcome]:
+    cache.mkdir(parents=True, exist_ok=True)
+    distinct = list(dict.fromkeys(trials))
+    with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
+        return dict(zip(distinct, pool.map(run_cached, distinct, [cache] * len(distinct)), strict=True))
+
+
+def print_markdown(title: str, header: list[str], rows: Iterable[Iterable[object]]) -> None:
+    print(f"\n### {title}\n")
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row) + " |")

@@ -1,0 +1,42 @@
+"""How often `unknown` flags a class that was left out of training, and how often it flags the others."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from trials import print_markdown, start_replay
+
+from edgetailor.method import Method
+from edgetailor_models.architectures import INPUT_SIZE
+from edgetailor_models.building import train_bundle
+from edgetailor_models.folders import Labelled, read_folder
+from edgetailor_models.training import Recipe
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("train", type=Path)
+    parser.add_argument("test", type=Path)
+    parser.add_argument("--leave-out", nargs="+", required=True, help="class names, each for a model of its own")
+    parser.add_argument("--arch", default="resnet20")
+    parser.add_argument("--epochs", type=int, default=2)
+    options = parser.parse_args()
+    train = read_folder(options.train, INPUT_SIZE)
+    test = read_folder(options.test, INPUT_SIZE, train.classes)
+    noise = np.random.default_rng(0).integers(256, size=(200, *test.images.shape[1:]), dtype=np.uint8)
+    rows = []
+    for name in options.leave_out:
+        absent = train.classes.index(name)
+        kept = train.subset(np.flatnonzero(train.labels != absent))
+        kept = Labelled(kept.images, kept.labels - (kept.labels > absent), [c for c in train.classes if c != name])
+        with tempfile.TemporaryDirectory() as folder:
+            bundle = train_bundle(kept, options.arch, Recipe(options.epochs), Path(folder, "bundle"), lambda *_: None)
+            replay = start_replay(bundle, Method.FROZEN)
+        groups = [test.images[test.labels == absent], test.images[test.labels != absent], noise]
+        rows.append([name, *(100 * float(np.mean([replay.step(frame).unknown for frame in g])) for g in groups)])
+    print_markdown("Flagged unknown, %", ["Left out", "That class", "Other classes", "Noise"], rows)
+
+
+if __name__ == "__main__":
+    main()

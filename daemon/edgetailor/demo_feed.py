@@ -1,0 +1,47 @@
+"""The demo's images: scikit-learn's handwritten digits, and a drifting, long-tailed camera pointed at them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+from sklearn.datasets import load_digits
+
+from edgetailor_models.folders import Labelled
+from edgetailor_models.preprocess import frame_from_pixels
+
+IMBALANCE = 20
+FRAMES_A_CONDITION = 900
+
+Condition = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+
+CONDITIONS: dict[str, Condition] = {
+    "daylight": lambda x, rng: x,
+    "fog": lambda x, rng: 0.3 * ndimage.gaussian_filter(x, (0, 1, 1, 0)) + 140 + rng.normal(0, 2, x.shape),
+    "night": lambda x, rng: 0.15 * x + rng.normal(8, 6, x.shape),
+    "static": lambda x, rng: 0.7 * x + rng.normal(40, 55, x.shape),
+}
+
+
+class Feed(NamedTuple):
+    frames: np.ndarray
+    labels: np.ndarray
+    conditions: np.ndarray
+
+
+def digits(size: int) -> tuple[Labelled, Labelled]:
+    """Images to train on, and others to film."""
+    data = load_digits()
+    images = np.stack([frame_from_pixels((image * 255 / 16).astype(np.uint8), size) for image in data.images])
+    return Labelled(images, data.target.astype(np.int64), [str(name) for name in data.target_names]).hold_out(0.4)
+
+
+def film(subjects: Labelled, rng: np.random.Generator) -> Feed:
+    shares = rng.permutation(IMBALANCE ** -np.linspace(0, 1, len(subjects.classes)))[subjects.labels]
+    frames, labels = [], []
+    for condition in CONDITIONS.values():
+        chosen = rng.choice(len(shares), FRAMES_A_CONDITION, p=shares / shares.sum())
+        nudged = [ndimage.shift(image, (*rng.integers(-2, 3, 2), 0), order=0) for image in subjects.images[chosen]]
+        frames.append(condition(np.array(nudged, float), rng).clip(0, 255).round().astype(np.uint8))
+        labels.append(subjects.labels[chosen])
+    return Feed(np.concatenate(frames), np.concatenate(labels), np.repeat(list(CONDITIONS), FRAMES_A_CONDITION))

@@ -1,0 +1,231 @@
+"""Decides, for one camera, what to learn next and which weights serve it."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from edgetailor.learning.guard import Guard, Ruling
+from edgetailor.learning.messages import Event
+from edgetailor.learning.statistics import leaning_towards
+from edgetailor.learning.steps import Practice
+from edgetailor.learning.tailor import ROUNDS, Tailor
+from edgetailor.learning.tracker import FRAMES_TO_IDENTIFY, Sample, Tracker
+from edgetailor_models.bundle import Weights
+
+# Credit is counted in forward passes. It bounds the cost of a camera whose condition never settles.
+CREDIT_A_FRAME = 0.7
+CREDIT_A_LABEL = 100.0
+FIRST_CREDIT = 600.0
+MOST_CREDIT = 1500.0
+AUDIT_FRAMES = 16
+AUDIT_INTERVALS = (256, 2048)  # frames: the first, which doubles up to the last
+TENDING_INTERVAL = 48
+CLEARER_BY = 0.2
+LEANING_STEP = 0.5
+CHALLENGE_WHEN_LOST = 0.25
+REPLACE_WITHIN = 0.1  # a later round has seen more, so it wins unless it fits clearly worse
+SCORED_LABELS = 200
+
+
+class Coach:
+    def __init__(self, camera: str, tracker: Tracker, tailor: Tailor) -> None:
+        self.tracker = tracker
+        self.frames = 0
+        self._camera, self._tailor, self._reader = camera, tailor, tailor.reader
+        self._live: Weights = {}
+        self._credit = FIRST_CREDIT
+        self._last_frame = b""
+        self._ignored_frames = 0
+        self._audit_interval, self._audited_at, self._tended_at = AUDIT_INTERVALS[0], 0, 0
+        self._unscored: deque[Sample] = deque(maxlen=SCORED_LABELS)
+        self._scored: deque[tuple[bool, bool]] = deque(maxlen=SCORED_LABELS)
+        self._disagreement = 0.0
+        self._last_decision: str | None = None
+        self._events: list[Event] = []
+
+    def observe(self, sample: Sample, has_structure: bool, outline: np.ndarray, contrast: float) -> None:
+        self.frames += 1
+        self._credit = min(self._credit + CREDIT_A_FRAME, MOST_CREDIT)
+        previous, self._last_frame = self._last_frame, sample.frame.tobytes()
+        if not has_structure or previous == self._last_frame:  # a covered lens, noise, or a frozen picture
+            self._ignored_frames += 1
+        elif self.tracker.scenes.is_new(sample.frame, sample.class_id, outline, contrast):
+            self.tracker.add(sample)
+        else:
+            self.tracker.follow_background()
+
+    def correct(self, frame_id: int, sample: Sample) -> None:
+        self.tracker.label(frame_id, sample)
+        self._unscored.append(sample)
+        self._credit = min(self._credit + CREDIT_A_LABEL, MOST_CREDIT)
+
+    def next_job(self) -> Callable[[], None] | None:
+        tracker = self.tracker
+        if not tracker.is_settled:
+            return None
+        # Checks on what is live never wait for credit.
+        if tracker.change:
+            return self._switch_condition
+        if self._live and self._usable_frames - self._audited_at >= self._audit_interval:
+            return self._audit
+        if self._credit < 0:
+            return None
+        if self._rounds_reached > tracker.condition.rounds_done:
+            return self._learn_condition
+        if scene := tracker.scenes.background:
+            rested = self._usable_frames - self._tended_at >= TENDING_INTERVAL
+            if scene.clearest is None or (scene.strays > 1 and rested):
+                return self._tend_background
+        return self._learn_labels if self._unscored else None
+
+    def work(self) -> list[Event]:
+        self._events, spent = [], self._tailor.passes_spent
+        if job := self.next_job():
+            job()
+        self._credit -= self._tailor.passes_spent - spent
+        return self._events
+
+    def status(self) -> dict[str, Any]:
+        adapted, frozen = np.mean(self._scored, 0).tolist() if self._scored else (None, None)
+        return {
+            "condition": self.tracker.condition.name,
+            "buffer": self.tracker.buffer.counts(),
+            "ignored_frames": self._ignored_frames,
+            "disagreement": self._disagreement,
+            "corrections": len(self.tracker.labels),
+            "adapted_accuracy": adapted,
+            "frozen_accuracy": frozen,
+            "last_decision": self._last_decision,
+        }
+
+    @property
+    def _usable_frames(self) -> int:
+        return self.frames - self._ignored_frames
+
+    @property
+    def _rounds_reached(self) -> int:
+        drifted = self.tracker.condition is not self.tracker.source
+        return drifted * sum(self.tracker.pictures >= plan.pictures for plan in ROUNDS)
+
+    def _switch_condition(self) -> None:
+        condition, change, self.tracker.change = self.tracker.condition, self.tracker.change, None
+        self._announce(change or "", f"the frames now fit the condition '{condition.name}'")
+        # A new condition keeps what is live for now, if that is no worse than the frozen model.
+        weights = condition.weights if change == "recalled" else self._live
+        if not weights:
+            self._roll_back(f"'{condition.name}' has no weights of its own")
+        elif objection := (ruling := self._hearing(FRAMES_TO_IDENTIFY).judge(weights, live=True)).objection:
+            condition.forget()
+            self._roll_back(objection)
+        else:
+            self._serve(ruling, "restored", f"the weights kept for '{condition.name}'")
+
+    def _audit(self) -> None:
+        condition = self.tracker.condition
+        self._audited_at, self._audit_interval = self._usable_frames, min(2 * self._audit_interval, AUDIT_INTERVALS[1])
+        guard = self._hearing(AUDIT_FRAMES)
+        ruling = guard.judge(self._live, live=True)
+        if ruling.objection:
+            # Among the audits of a sound version, a few fail by chance. So hear it again, on more frames.
+            ruling = self._hearing(3 * AUDIT_FRAMES).judge(self._live, live=True)
+        self._disagreement += (ruling.disagreement - self._disagreement) / 2
+        if ruling.objection:
+            condition.forget()
+            self._roll_back(ruling.objection)
+        elif condition.leaning is not None and np.ptp(moved := self._leaning() - condition.leaning) > LEANING_STEP:
+            self._adopt(guard.judge(self._tailor.lean(self._live, moved), live=True), "a new class mix")
+
+    def _learn_condition(self) -> None:
+        tailor, condition = self._tailor, self.tracker.condition
+        condition.rounds_done = self._rounds_reached
+        plan, frames = ROUNDS[condition.rounds_done - 1], self.tracker.buffer.contents()[0]
+        source = f"on {len(frames)} buffered frames, round {condition.rounds_done}"
+        means, practice = "rehearsal", tailor.by_rehearsal(condition, frames, plan)
+        if practice is None:
+            self._announce("refused", f"{means} {source}: too little of any picture survives this condition")
+            return
+        guard = self._hearing(candidate=practice.backbone)
+        ruling = self._finish(practice, guard)
+        if plan.statistics_rate and tailor.parts.statistics and (ruling.objection or ruling.lost > CHALLENGE_WHEN_LOST):
+            challenger = tailor.by_statistics(frames, plan)
+            challenge = self._finish(challenger, guard)
+            if (not challenge.objection, challenge.gain) > (not ruling.objection, ruling.gain):
+                means, practice, ruling = "statistics", challenger, challenge
+        if ruling.gain > 0:
+            condition.practice = practice
+        if self._live and not ruling.objection:
+            current = guard.judge(self._live, live=True)
+            if not current.objection and current.gain > ruling.gain + REPLACE_WITHIN:
+                ruling = ruling._replace(objection="the live version fits the held-back frames better")
+        self._adopt(ruling, f"{means} {source}")
+
+    def _learn_labels(self) -> None:
+        """Each label tests both models before it teaches, so the accuracy in `status` is on unseen frames."""
+        frames = np.stack([sample.frame for sample in self._unscored])
+        labels = np.array([sample.class_id for sample in self._unscored])
+        self._unscored.clear()
+        adapted, frozen = ((self._reader.read(w, frames).answers == labels).tolist() for w in (self._live, {}))
+        self._scored.extend(zip(adapted, frozen, strict=True))
+        if not all(adapted):
+            self._step_on_labels("labelled frames")
+
+    def _tend_background(self) -> None:
+        scene = self.tracker.scenes.background
+        assert scene is not None
+        scene.strays, self._tended_at = 0, self._usable_frames
+        self._look_at_background()
+        answers = self._reader.read(self._live, np.stack(scene.frames)).answers
+        if scene.clearest and np.any(answers != scene.clearest.class_id) and not self.tracker.labelled_here():
+            self._step_on_labels("frames of the camera's usual scene")
+
+    def _step_on_labels(self, kind: str) -> None:
+        if self._tailor.parts.steps and len(self.tracker.evidence().labels):
+            guard = self._hearing()
+            ruling = self._finish(self.tracker.condition.practice or self._tailor.frozen_practice, guard)
+            self._adopt(ruling, f"steps on {len(guard.evidence.labels)} {kind}")
+
+    def _look_at_background(self, candidate: Weights | None = None) -> None:
+        """The usual scene keeps the answer it got when it was seen best. A candidate must see it clearly better."""
+        if (scene := self.tracker.scenes.background) is None:
+            return
+        viewers = [(self._live, 0.0)] if scene.forget_if_changed() and self._live else []
+        for weights, handicap in [*viewers, ({}, 0.0), *([(candidate, CLEARER_BY)] if candidate else [])]:
+            reading = self._reader.read(weights, np.stack(scene.frames))
+            scene.remember(float(reading.fit.mean()) - handicap, int(np.bincount(reading.answers).argmax()))
+
+    def _hearing(self, newest: int = 0, candidate: Weights | None = None) -> Guard:
+        self._look_at_background(candidate)
+        return Guard(self._reader, self.tracker.evidence(newest), self._tailor.parts.guard)
+
+    def _leaning(self) -> np.ndarray:
+        return leaning_towards(self.tracker.class_counts) * self._tailor.parts.leaning
+
+    def _finish(self, practice: Practice, guard: Guard) -> Ruling:
+        weights = self._tailor.take_steps(practice, guard.evidence.labelled, guard.evidence.labels)
+        return guard.judge(self._tailor.lean(weights, self._leaning()))
+
+    def _adopt(self, ruling: Ruling, means: str) -> None:
+        condition = self.tracker.condition
+        if ruling.objection or self._tailor.has_collapsed(condition, ruling.weights):
+            self._announce("refused", f"{means}: {ruling.objection or 'it has collapsed to one class'}")
+        else:
+            condition.leaning = self._leaning()
+            self._serve(ruling, "updated", means)
+
+    def _serve(self, ruling: Ruling, kind: str, means: str) -> None:
+        self._audit_interval, self._audited_at = AUDIT_INTERVALS[0], self._usable_frames
+        self.tracker.condition.weights, self._disagreement = ruling.weights, ruling.disagreement
+        if ruling.weights is not self._live:
+            self._live = ruling.weights
+            self._announce(kind, f"{means}; fit {ruling.gain:+.2f} against the frozen model's", self._live)
+
+    def _roll_back(self, reason: str) -> None:
+        if self._live:
+            self._live, self._disagreement = {}, 0.0
+            self._announce("rolled back", reason, {})
+
+    def _announce(self, kind: str, reason: str, weights: Weights | None = None) -> None:
+        self._last_decision = f"{kind}: {reason}"
+        self._events.append(Event(self._camera, kind, reason, weights))
