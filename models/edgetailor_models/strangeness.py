@@ -40,6 +40,10 @@ class ClassGeometry:
         """Squared Mahalanobis distance, a dimension, from each frame to the centre of the class given for it."""
         return np.square(_directions(features) @ self.whitener - self.centres[classes]).sum(-1)
 
+    def spread(self, features: np.ndarray) -> float:
+        """In the same units, how far the frames lie from their own mean. Near 1 for varied frames of one class."""
+        return float((_directions(features) @ self.whitener).var(0, ddof=1).sum())
+
     def is_unknown(self, features: np.ndarray, class_id: int) -> bool:
         """`distance` for one frame, in fewer NumPy calls: this runs on the serving path."""
         offset = features.dot(self.whitener) / (float(features.dot(features)) ** 0.5 + 1e-12) - self.centres[class_id]

@@ -1,5 +1,6 @@
 """Decides, for one camera, what to learn next and which weights serve it."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -15,17 +16,19 @@ from edgetailor.learning.tracker import FRAMES_TO_IDENTIFY, Sample, Tracker
 from edgetailor_models.bundle import Weights
 
 # Credit is counted in forward passes. It bounds the cost of a camera whose condition never settles.
-CREDIT_A_FRAME = 0.7
+CREDIT_A_FRAME = 0.8
 CREDIT_A_LABEL = 100.0
-FIRST_CREDIT = 600.0
+FIRST_CREDIT = 1000.0
 MOST_CREDIT = 1500.0
 AUDIT_FRAMES = 16
-AUDIT_INTERVALS = (256, 2048)  # frames: the first, which doubles up to the last
+AUDIT_INTERVALS = (256, 1024)  # frames: the first, which doubles up to the last
 TENDING_INTERVAL = 48
 CLEARER_BY = 0.2
 LEANING_STEP = 0.5
-CHALLENGE_WHEN_LOST = 0.25
-REPLACE_WITHIN = 0.1  # a later round has seen more, so it wins unless it fits clearly worse
+TROUBLED_SHARE = 0.2  # of frames unlike any class
+REPLACE_WITHIN = 0.1
+RETRY_GROWTH = 3
+NARROW_BUFFER = 0.15  # one class fills more than this share, beyond its even part
 SCORED_LABELS = 200
 
 
@@ -35,6 +38,7 @@ class Coach:
         self.frames = 0
         self._camera, self._tailor, self._reader = camera, tailor, tailor.reader
         self._live: Weights = {}
+        self._live_leaning: np.ndarray | float = 0.0
         self._credit = FIRST_CREDIT
         self._last_frame = b""
         self._ignored_frames = 0
@@ -72,7 +76,7 @@ class Coach:
             return self._audit
         if self._credit < 0:
             return None
-        if self._rounds_reached > tracker.condition.rounds_done:
+        if self._rounds_reached > tracker.condition.rounds_done or tracker.pictures >= tracker.condition.retry_at:
             return self._learn_condition
         if scene := tracker.scenes.background:
             rested = self._usable_frames - self._tended_at >= TENDING_INTERVAL
@@ -113,7 +117,9 @@ class Coach:
         condition, change, self.tracker.change = self.tracker.condition, self.tracker.change, None
         self._announce(change or "", f"the frames now fit the condition '{condition.name}'")
         # A new condition keeps what is live for now, if that is no worse than the frozen model.
-        weights = condition.weights if change == "recalled" else self._live
+        if change == "drift":
+            condition.weights, condition.leaning = self._live, self._live_leaning
+        weights = condition.weights
         if not weights:
             self._roll_back(f"'{condition.name}' has no weights of its own")
         elif objection := (ruling := self._hearing(FRAMES_TO_IDENTIFY).judge(weights, live=True)).objection:
@@ -134,32 +140,47 @@ class Coach:
         if ruling.objection:
             condition.forget()
             self._roll_back(ruling.objection)
-        elif condition.leaning is not None and np.ptp(moved := self._leaning() - condition.leaning) > LEANING_STEP:
+        elif np.ptp(moved := self._leaning() - condition.leaning) > LEANING_STEP:
             self._adopt(guard.judge(self._tailor.lean(self._live, moved), live=True), "a new class mix")
 
     def _learn_condition(self) -> None:
-        tailor, condition = self._tailor, self.tracker.condition
+        tracker, condition = self.tracker, self.tracker.condition
         condition.rounds_done = self._rounds_reached
-        plan, frames = ROUNDS[condition.rounds_done - 1], self.tracker.buffer.contents()[0]
+        plan, frames = ROUNDS[condition.rounds_done - 1], tracker.buffer.contents()[0]
+        last = plan is ROUNDS[-1]
+        condition.retry_at = RETRY_GROWTH * tracker.pictures if last else math.inf
         source = f"on {len(frames)} buffered frames, round {condition.rounds_done}"
-        means, practice = "rehearsal", tailor.by_rehearsal(condition, frames, plan)
+        practice = self._tailor.by_rehearsal(condition, frames, plan)
         if practice is None:
-            self._announce("refused", f"{means} {source}: too little of any picture survives this condition")
+            self._announce("refused", f"rehearsal {source}: too little of any picture survives this condition")
             return
         guard = self._hearing(candidate=practice.backbone)
-        ruling = self._finish(practice, guard)
-        if plan.statistics_rate and tailor.parts.statistics and (ruling.objection or ruling.lost > CHALLENGE_WHEN_LOST):
-            challenger = tailor.by_statistics(frames, plan)
-            challenge = self._finish(challenger, guard)
+        means, ruling = "rehearsal", self._finish(practice, guard)
+        troubled = (guard.frozen_lost if ruling.objection else ruling.lost) > TROUBLED_SHARE
+        if last and troubled and self._tailor.parts.statistics:
+            challenge = self._finish(challenger := self._tailor.by_statistics(frames, plan), guard)
             if (not challenge.objection, challenge.gain) > (not ruling.objection, ruling.gain):
                 means, practice, ruling = "statistics", challenger, challenge
         if ruling.gain > 0:
             condition.practice = practice
-        if self._live and not ruling.objection:
+        self._contest(ruling, guard, f"{means} {source}", last)
+        counts = tracker.buffer.counts()
+        if not (troubled and ruling.objection) and max(counts) / sum(counts) < NARROW_BUFFER + 1 / len(counts):
+            condition.retry_at = math.inf
+
+    def _contest(self, ruling: Ruling, guard: Guard, means: str, last: bool) -> None:
+        """Sets a round's weights against the live ones."""
+        if self._live and last and ruling.objection:
+            # What is live passed on a few frames. Now that there are enough, it must show its gain again.
+            if objection := guard.judge(self._live).objection:
+                self.tracker.condition.weights = {}
+                self._roll_back(objection)
+        elif self._live and not last and not ruling.objection:
+            # An early round may know less than the weights that this condition inherited.
             current = guard.judge(self._live, live=True)
             if not current.objection and current.gain > ruling.gain + REPLACE_WITHIN:
                 ruling = ruling._replace(objection="the live version fits the held-back frames better")
-        self._adopt(ruling, f"{means} {source}")
+        self._adopt(ruling, means)
 
     def _learn_labels(self) -> None:
         """Each label tests both models before it teaches, so the accuracy in `status` is on unseen frames."""
@@ -210,13 +231,14 @@ class Coach:
         condition = self.tracker.condition
         if ruling.objection or self._tailor.has_collapsed(condition, ruling.weights):
             self._announce("refused", f"{means}: {ruling.objection or 'it has collapsed to one class'}")
-        else:
-            condition.leaning = self._leaning()
-            self._serve(ruling, "updated", means)
+            return
+        condition.leaning = self._leaning()
+        self._serve(ruling, "updated", means)
 
     def _serve(self, ruling: Ruling, kind: str, means: str) -> None:
         self._audit_interval, self._audited_at = AUDIT_INTERVALS[0], self._usable_frames
         self.tracker.condition.weights, self._disagreement = ruling.weights, ruling.disagreement
+        self._live_leaning = self.tracker.condition.leaning
         if ruling.weights is not self._live:
             self._live = ruling.weights
             self._announce(kind, f"{means}; fit {ruling.gain:+.2f} against the frozen model's", self._live)

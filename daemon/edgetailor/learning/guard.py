@@ -10,7 +10,10 @@ from edgetailor_models.staged import Exit
 from edgetailor_models.strangeness import ClassGeometry
 
 CONFIDENCE_WEIGHT = 1.5
-LEAST_GAIN = 0.03
+FEWEST_FOR_SPREAD = 4
+LEAST_SPREAD = 0.5
+LEAST_GAIN = 0.05
+AMPLE_GAIN = 0.15
 GAIN_WITH_LABELS = -0.02
 LOST_SHARE = 0.6
 DECISIVE_LABELS = 2
@@ -30,16 +33,19 @@ class Reader:
         exits = range(len(bench.network.stages))
         self._geometry = [ClassGeometry.stored(bench.bundle.statistics, exit) for exit in exits]
 
-    def read(self, weights: Weights, frames: np.ndarray) -> Reading:
+    def read(self, weights: Weights, frames: np.ndarray, varied: int = 0) -> Reading:
         self._bench.load(weights)
-        return self.interpret(self._bench.forward(frames))
+        return self.interpret(self._bench.forward(frames), varied)
 
-    def interpret(self, exits: list[Exit]) -> Reading:
-        """The fit is the mean over exits. Answers are the last exit's."""
+    def interpret(self, exits: list[Exit], varied: int = 0) -> Reading:
+        """The fit is the mean over exits, and answers are the last exit's. The first `varied` frames all differ."""
         fits = []
         for exit, geometry in zip(exits, self._geometry, strict=True):
             confidence, answers = (values.numpy() for values in exit.logits.softmax(1).max(1))
             distance = geometry.distance(exit.features.numpy(), answers)
+            if varied >= FEWEST_FOR_SPREAD:
+                # A blinded network maps every frame to one point, which may happen to lie beside a class.
+                distance = distance / np.clip(geometry.spread(exit.features[:varied].numpy()) / LEAST_SPREAD, 0.01, 1)
             fits.append(CONFIDENCE_WEIGHT * confidence - np.log(distance + 1e-9))
         return Reading(np.mean(fits, 0), answers, ~(distance <= geometry.unknown_beyond))
 
@@ -67,6 +73,10 @@ class Guard:
         self._frames = np.stack([*evidence.held_back, *evidence.labelled])
         self._frozen, self._frozen_right = self._hear({})
 
+    @property
+    def frozen_lost(self) -> float:
+        return float(self._frozen.unknown.mean())
+
     def judge(self, weights: Weights, live: bool = False) -> Ruling:
         """New weights must show a gain. Those already `live` must only not show a loss."""
         if not all_finite(weights):
@@ -77,13 +87,13 @@ class Guard:
             return Ruling(weights, -np.inf, "its outputs are not finite")
         gain, error, lost = float(gains.mean()), float(gains.std() / len(gains) ** 0.5), float(reading.unknown.mean())
         lead = right - self._frozen_right
-        needed = -error if live else GAIN_WITH_LABELS if lead > 0 else LEAST_GAIN + error / 4
+        needed = -error if live else GAIN_WITH_LABELS if lead > 0 else min(LEAST_GAIN + error, AMPLE_GAIN)
         needed += self.evidence.doubt
 
         objection = None
         if lead <= -DECISIVE_LABELS:
             objection = f"it gets {right} labelled frames right, and the frozen model {self._frozen_right}"
-        elif lead > 0 and self._frozen.unknown.mean() > LOST_SHARE:
+        elif lead > 0 and self.frozen_lost > LOST_SHARE:
             pass  # where the frozen model recognises nothing, the fit means little and labels outrank it
         elif gain < needed:
             objection = f"its fit on {len(gains)} held-back frames is {gain:+.2f} against the frozen model's"
@@ -94,5 +104,6 @@ class Guard:
 
     def _hear(self, weights: Weights) -> tuple[Reading, int]:
         """The reading of the held-back frames, and how many labelled ones are answered rightly."""
-        reading, held = self._reader.read(weights, self._frames), len(self.evidence.held_back)
+        held = len(self.evidence.held_back)
+        reading = self._reader.read(weights, self._frames, varied=held)
         return Reading(*(values[:held] for values in reading)), int(np.sum(reading.answers[held:] == self.evidence.labels))

@@ -15,6 +15,7 @@ from edgetailor_models.staged import Exit
 
 LARGEST_FAN_IN = 300  # wider layers cost the most, and overfit the few positions that they see
 PATCHES_A_WEIGHT = 12
+LEAST_PATCHES_A_WEIGHT = 8
 FEWEST_PATCHES = 1500
 RIDGE = 0.07
 FIRST_LAYER_RIDGE = 0.003  # neighbouring pixels are so alike that a stronger pull would forbid sharpening
@@ -25,12 +26,12 @@ class Lesson:
     """Source images, and what the frozen network makes of them. One lesson serves every camera and condition."""
 
     data: Labelled
-    places: dict[str, Tensor]  # image, row and column of each sampled output of a convolution
+    places: dict[str, tuple[Tensor, ...]]  # image, row and column of each sampled output of a convolution
     outputs: dict[str, Tensor]
     moments: dict[str, Moments]
 
 
-def refittable(network: nn.Module) -> dict[str, nn.Module]:
+def _refittable(network: nn.Module) -> dict[str, nn.Module]:
     return {
         name: module
         for name, module in network.named_modules()
@@ -40,21 +41,24 @@ def refittable(network: nn.Module) -> dict[str, nn.Module]:
 
 def prepare_lesson(bench: Workbench, data: Labelled) -> Lesson:
     lesson = Lesson(data, {}, {}, {})
-    generator = torch.Generator().manual_seed(len(data.labels))
+    rng = np.random.default_rng(0)
 
     def sample(name: str, convolution: Any, inputs: Tensor) -> None:
         windows = _windows(convolution, inputs)
-        count = max(FEWEST_PATCHES, PATCHES_A_WEIGHT * convolution.weight[0].numel())
-        places = torch.stack([torch.randint(extent, (count,), generator=generator) for extent in windows.shape[:3]])
-        lesson.places[name] = places
-        lesson.outputs[name] = windows[tuple(places)].flatten(1) @ _as_matrix(convolution.weight).T
+        available, fan_in = windows.shape[:3].numel(), convolution.weight[0].numel()
+        if available < LEAST_PATCHES_A_WEIGHT * fan_in:
+            return
+        count = min(available, max(FEWEST_PATCHES, PATCHES_A_WEIGHT * fan_in))
+        chosen = np.sort(rng.choice(available, count, replace=False))
+        lesson.places[name] = places = tuple(map(torch.from_numpy, np.unravel_index(chosen, windows.shape[:3])))
+        lesson.outputs[name] = windows[places].flatten(1) @ _as_matrix(convolution.weight).T
         bench.macs += count * convolution.weight.numel()
 
     def measure(name: str, norm: Any, inputs: Tensor) -> None:
         lesson.moments[name] = moments_of(inputs)
 
     bench.load({})
-    with before_each(refittable(bench.network), sample), before_each(bench.norms, measure):
+    with before_each(_refittable(bench.network), sample), before_each(bench.norms, measure):
         bench.forward(data.images)
     return lesson
 
@@ -63,7 +67,7 @@ def rehearse(bench: Workbench, lesson: Lesson, degraded: np.ndarray, rate: float
     """One pass over the degraded lesson, moving each layer `rate` of the way to its fit before it runs."""
 
     def refit(name: str, convolution: Any, inputs: Tensor) -> None:
-        patches = _windows(convolution, inputs)[tuple(lesson.places[name])].flatten(1)
+        patches = _windows(convolution, inputs)[lesson.places[name]].flatten(1)
         source = _as_matrix(torch.from_numpy(bench.bundle.weights[f"{name}.weight"]))
         ridge = FIRST_LAYER_RIDGE if name == next(iter(lesson.places)) else RIDGE
         fitted = ridge_fit(patches, lesson.outputs[name], source, ridge)
@@ -72,7 +76,8 @@ def rehearse(bench: Workbench, lesson: Lesson, degraded: np.ndarray, rate: float
         count, fan_in = patches.shape
         bench.macs += (count + fan_in) * fan_in * (fan_in + len(source))
 
-    with before_each(refittable(bench.network), refit), matching(bench, lesson.moments):
+    sampled = {name: bench.network.get_submodule(name) for name in lesson.places}
+    with before_each(sampled, refit), matching(bench, lesson.moments):
         return bench.forward(degraded)
 
 

@@ -12,6 +12,8 @@ JITTER_MULTIPLE = 4.0
 JITTER_RATE = 0.2
 BACKGROUND_REPEATS = 32
 REPEAT_FADE = 0.99
+CONTINUATION = 0.6  # correlation with the frame before
+CONTINUATION_GAP = 16
 KEPT_REPEATS = 4
 NOISE_MULTIPLE = 8.0  # of the median deviation: 5.4 standard deviations
 
@@ -57,11 +59,13 @@ class Scenes:
         self._outlines = np.zeros((REMEMBERED, outline_length), np.float32)
         self._scenes = [Scene(last_seen=0) for _ in range(REMEMBERED)]
         self._limits = np.zeros(REMEMBERED)
-        self._clock = 0
+        self._previous = np.zeros(outline_length, np.float32)
+        self._clock = self._counted_at = 0
         self.background: Scene | None = None  # the scene that most lately recurred at length
 
     def is_new(self, frame: np.ndarray, class_id: int, outline: np.ndarray, contrast: float) -> bool:
         self._clock += 1
+        previous, self._previous = self._previous, outline
         distances = 1 - self._outlines @ outline
         slot = int((distances - self._limits).argmin())
         if new := bool(distances[slot] > self._limits[slot]):
@@ -75,7 +79,14 @@ class Scenes:
         # A still scene earns a tight limit, so that a small visitor in it counts as new.
         tightest, loosest = REPEAT_DISTANCE
         self._limits[slot] = min(max(JITTER_MULTIPLE * self._scenes[slot].jitter, tightest), loosest)
-        return new
+        return new and self._moves_on(outline, previous)
+
+    def _moves_on(self, outline: np.ndarray, previous: np.ndarray) -> bool:
+        """Video shows one moving thing in many frames. Counting them all would make one sighting look like a trend."""
+        if outline @ previous > CONTINUATION and self._clock - self._counted_at < CONTINUATION_GAP:
+            return False
+        self._counted_at = self._clock
+        return True
 
     def _note_repeat(self, scene: Scene, frame: np.ndarray, distance: float, contrast: float) -> None:
         scene.repeats = scene.repeats * REPEAT_FADE ** (self._clock - scene.last_seen) + 1

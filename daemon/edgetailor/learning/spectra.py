@@ -23,7 +23,8 @@ class Spectra:
         self.shell_of = np.maximum(axis[:, None], axis).ravel()
         self.to_shells = _averages(np.eye(SHELLS)[self.shell_of])
         frequency = np.arange(size)
-        self._smoothing = _averages(np.exp(-0.5 * ((frequency[:, None] - frequency) / (0.3 + frequency / 16)) ** 2))
+        self._smoothing = _averages(np.exp(-0.5 * ((frequency[:, None] - frequency) / (1 + frequency / 24)) ** 2))
+        self._fall = 1 / (1 + frequency[:, None] ** 2 + frequency**2).astype(np.float32).ravel()
         self.is_outline = (self.shell_of >= 2) & (self.shell_of <= 4)
         across = (axis[:, None] <= 2) & (axis >= 4)
         self._to_signature = np.c_[self.to_shells, _averages(np.c_[across.ravel(), across.T.ravel()])]
@@ -39,9 +40,13 @@ class Spectra:
         square = self._cosines.T @ coefficients.reshape(-1, 3, self._size, self._size) @ self._cosines
         return square.transpose(0, 2, 3, 1) @ self._colours
 
-    def smooth(self, values: np.ndarray) -> np.ndarray:
-        """Averages (3, H * W) values over neighbouring frequencies."""
-        return (self._smoothing.T @ values.reshape(3, self._size, self._size) @ self._smoothing).reshape(3, -1)
+    def smooth(self, power: np.ndarray) -> np.ndarray:
+        """Averages (3, H * W) powers over neighbouring frequencies, allowing for their fall. The level stands alone."""
+        flat = (power / self._fall).reshape(3, self._size, self._size)
+        flat[:, 0, 0] = flat[:, :2, :2].reshape(3, -1)[:, 1:].mean(1)
+        smooth = (self._smoothing.T @ flat @ self._smoothing).reshape(3, -1) * self._fall
+        smooth[:, 0] = power[:, 0]
+        return smooth
 
     def signatures(self, coefficients: np.ndarray) -> np.ndarray:
         """For each frame and channel: the mean level, then log power in each further shell and in two directions."""

@@ -19,7 +19,7 @@ REMEMBERED_CONDITIONS = 12
 FRAMES_TO_IDENTIFY = 8
 PROFILE_FRAMES = 256
 BUFFER_CAPACITY = 96
-HELD_BACK_CAPACITY = 24
+HELD_BACK_CAPACITY = 48
 HOLD_BACK_EVERY = 3
 KEPT_LABELS = 256
 LABELS_IN_USE = 96
@@ -44,15 +44,17 @@ class Condition:
     name: str
     profile: Profile
     rounds_done: int = 0
+    retry_at: float = math.inf  # pictures; the last round is repeated if it failed, or saw too few classes
     weights: Weights = field(default_factory=dict)  # the best that passed the guard
     rehearsed: Weights = field(default_factory=dict)  # what the next rehearsal starts from
     twin: Twin | None = None
     practice: Practice | None = None
-    leaning: np.ndarray | None = None  # what `weights` add to the logits for the class mix
+    leaning: np.ndarray | float = 0.0  # what `weights` add to the logits for the class mix
 
     def forget(self) -> None:
         """Learn the condition afresh."""
-        self.rounds_done, self.weights, self.rehearsed, self.practice, self.leaning = 0, {}, {}, None, None
+        self.rounds_done, self.retry_at = 0, math.inf
+        self.weights, self.rehearsed, self.practice = {}, {}, None
 
 
 class Tracker:
@@ -92,6 +94,8 @@ class Tracker:
             self._note_departure()
             self._recent = deque(list(self._recent)[-window:], self._recent.maxlen)
             self._identify([known for known in (self.source, *self._remembered) if known is not self.condition])
+        elif self._is_back_at_source(signatures):
+            self._identify([self.source])
         else:
             self._keep(sample)
 
@@ -141,6 +145,13 @@ class Tracker:
         """Frames that never settle are one broad condition, such as a drive at dusk, and not many narrow ones."""
         if self.condition is not self.source and self.pictures < SHORT_STAY:
             self._slack = min(self._slack * SLACK_GROWTH, MOST_SLACK)
+
+    def _is_back_at_source(self, signatures: np.ndarray) -> bool:
+        """A mild condition overlaps the source, so frames can return there without ever leaving it."""
+        if self.condition is self.source or len(signatures) < max(GRADUAL_WINDOWS):
+            return False
+        distance = self.source.profile.distance(signatures)
+        return distance < min(self.source.profile.tolerance(len(signatures)), self.condition.profile.distance(signatures)) / 2
 
     def _has_left(self, signatures: np.ndarray, window: int) -> bool:
         return len(signatures) >= window and not self._fits(self.condition, signatures[-window:])

@@ -10,7 +10,8 @@ NOISE_SHARES = np.array([0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7,
 COARSE_SHELLS = 2  # too few coefficients to tell noise from picture
 COARSE_GAIN_LIMIT = 1.5
 NOISY_SHARE = 0.1
-DOUBT = 0.7
+CLASS_MIX_ERROR = 0.06  # of the source's spread
+WHITE_NOISE_PULL = 15.0
 TINY = 1e-3
 
 
@@ -77,21 +78,37 @@ class TwinFitter:
         palette = Palette.of(spectra, target)
         centred = palette.remove(target)
         power = np.square(centred).mean(0) + TINY
-        ratio = (power @ spectra.to_shells) / (self._power @ spectra.to_shells)
-        # Noise that isn't there does harm, so a spread within sampling error of the source's counts as none.
-        spread = self._spread(centred) * (1 + DOUBT / len(target) ** 0.5)
-        noise_share = NOISE_SHARES[np.abs(self._spread_by_noise_share - spread).argmin(0)]
+        shell_power = power @ spectra.to_shells
+        picture_share = self._picture_share(shell_power, self._noise_share(centred, shell_power))[:, spectra.shell_of]
+
+        # Centred subjects leave peaks and nulls in a spectrum, which a ratio of single coefficients would blow up.
+        smooth_power = spectra.smooth(power)
+        change = smooth_power / spectra.smooth(self._power)
+        change *= (shell_power / (change * self._power @ spectra.to_shells))[:, spectra.shell_of]
+        gain, noise = np.sqrt(change * picture_share), np.sqrt(smooth_power * (1 - picture_share))
+        return Twin(self._palette, gain, noise, palette)
+
+    def _noise_share(self, centred: np.ndarray, shell_power: np.ndarray) -> np.ndarray:
+        """From the finest shell inwards. Where the spread can't tell, the noise is taken to be white."""
+        spread, curves = self._spread(centred), self._spread_by_noise_share
+        error = spread / (2 * len(centred)) ** 0.5 + CLASS_MIX_ERROR * curves[0] + 1e-6
+        misfit = np.square((curves - spread) / error)
+        shares, white = np.zeros_like(shell_power), np.zeros(len(shell_power))
+        for shell in reversed(range(SHELLS)):
+            surprise = WHITE_NOISE_PULL * np.abs(NOISE_SHARES[:, None] - white / shell_power[:, shell])
+            shares[:, shell] = NOISE_SHARES[(misfit[..., shell] + surprise).argmin(0)]
+            white = shares[:, shell] * shell_power[:, shell]
+        return shares
+
+    def _picture_share(self, shell_power: np.ndarray, noise_share: np.ndarray) -> np.ndarray:
+        ratio = shell_power / (self._power @ self._spectra.to_shells)
         kept = ratio * (1 - noise_share)
         kept[:, :COARSE_SHELLS] = COARSE_GAIN_LIMIT * kept[:, COARSE_SHELLS : COARSE_SHELLS + 2].max(1, keepdims=True)
         for shell in range(COARSE_SHELLS + 1, SHELLS):
             # Under noise the picture's part is ill measured. Take it to be no more than in the shell before.
             noisy = noise_share[:, shell] >= NOISY_SHARE
             kept[noisy, shell] = kept[noisy, shell - 1 : shell + 1].min(1)
-        picture_share = (kept / ratio).clip(0, 1)[:, spectra.shell_of].astype(np.float32)
-
-        change = spectra.smooth(power / self._power)
-        noise = np.sqrt(change * self._power * (1 - picture_share))
-        return Twin(self._palette, np.sqrt(change * picture_share), noise, palette)
+        return (kept / ratio).clip(0, 1)
 
     def _spread(self, coefficients: np.ndarray) -> np.ndarray:
         power = np.square(coefficients) @ self._spectra.to_shells

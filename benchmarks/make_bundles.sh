@@ -1,0 +1,20 @@
+#!/bin/sh
+# Rebuilds the benchmarks' bundles from half-precision weights.
+set -eu
+[ $# -eq 3 ] || { echo "usage: $0 DATA REFERENCE_RESNET20_WEIGHTS OUT" >&2; exit 2; }
+data=$1 reference=$2 out=$3 weights=$(dirname "$0")/weights
+
+edgetailor import "$reference" --arch resnet20 --data "$data/cifar10/train" \
+    --mean 0.47 --std 0.25 --out "$out/objects"
+
+# From: edgetailor train DATA/cifar10/train --arch mafdnet --epochs 12 --mirror; edgetailor export --weights
+edgetailor import "$weights/mafdnet-cifar10.safetensors" --arch mafdnet --data "$data/cifar10/train" \
+    --mean 0.49,0.481,0.447 --std 0.247,0.244,0.264 --out "$out/mafdnet"
+
+# From: edgetailor train DATA/digits/mnist-train --arch resnet20 --epochs 4; edgetailor export --weights
+edgetailor import "$weights/resnet20-mnist.safetensors" --arch resnet20 --data "$data/digits/mnist-train" \
+    --mean 0.131 --std 0.29 --out "$out/digits"
+
+# From: edgetailor train DATA/signs/train --arch resnet20 --epochs 6; edgetailor export --weights
+edgetailor import "$weights/resnet20-signs.safetensors" --arch resnet20 --data "$data/signs/train" \
+    --mean 0.399,0.367,0.373 --std 0.281,0.273,0.281 --out "$out/signs"
