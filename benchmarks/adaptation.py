@@ -6,15 +6,20 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-from trials import Outcome, Trial, print_markdown, run_all
 
 from edgetailor.method import Method
+from trials import Outcome, Trial, print_markdown, run_all
 
 DRIFTING = ["objects-shuffled", "objects-bursty"]
 STREAMS = [*DRIFTING, "objects-watch", "objects-clean", "objects-stl", "digits", "signs-dusk"]
 ABLATED_STREAMS = [*DRIFTING, "objects-watch", "digits"]
 ABLATIONS = ["rehearsal", "statistics", "steps", "tail_buffer", "leaning", "guard"]
-LABELLING = {"none": (None, None), "1%": (None, 0.0), "1%, one in ten wrong": (None, 0.1), "1%, no steps": ("steps", 0.0)}
+LABELLING = {
+    "none": (None, None),
+    "1%": (None, 0.0),
+    "1%, one in ten wrong": (None, 0.1),
+    "1%, no steps": ("steps", 0.0),
+}
 COLOURS = {Method.FROZEN: "#8a8a8a", Method.PAPER: "#e08a1e", Method.DEFAULT: "#1769aa"}
 PLOT_WINDOW = 200
 
@@ -88,7 +93,9 @@ class Benchmark:
                 runs = self.run(name, method=method)
                 right = 100 * np.mean([each.right for each in runs], 0)
                 smooth = np.convolve(right, np.ones(PLOT_WINDOW) / PLOT_WINDOW, "valid")
-                axis.plot(np.arange(len(smooth)) + PLOT_WINDOW, smooth, color=COLOURS[method], lw=1.2, label=method.value)
+                axis.plot(
+                    np.arange(len(smooth)) + PLOT_WINDOW, smooth, color=COLOURS[method], lw=1.2, label=method.value
+                )
             for change in np.flatnonzero(np.diff(runs[0].condition)):
                 axis.axvline(change, color="#dddddd", zorder=0)
             axis.set(title=name, ylabel="top-1 %", ylim=(0, 100), xlim=(0, len(right)))

@@ -14,7 +14,6 @@ import imagezmq
 import numpy as np
 import onnxruntime
 from PIL import Image
-from trials import print_markdown
 
 from edgetailor.launch import running_daemon
 from edgetailor.replay import read_stream
@@ -23,6 +22,7 @@ from edgetailor_models.architectures import network_of
 from edgetailor_models.bundle import Bundle
 from edgetailor_models.graphs import export_whole
 from edgetailor_models.preprocess import InputSpec
+from trials import print_markdown
 
 TURNS = 10  # the two servers take turns, so that a slow spell of the machine falls on both
 LARGE_FRAMES = 60

@@ -8,13 +8,13 @@ import numpy as np
 import psutil
 from PIL import Image
 from scipy import ndimage
-from trials import print_markdown, start_replay
 
 from edgetailor.launch import paced, running_daemon
 from edgetailor.method import Method
 from edgetailor.replay import Stream, read_stream
 from edgetailor_models.bundle import Bundle
 from edgetailor_models.scores import score
+from trials import print_markdown, start_replay
 
 PASSES = 20
 LIVE_FPS = 200

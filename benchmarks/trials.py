@@ -68,7 +68,9 @@ def run_trial(trial: Trial) -> Outcome:
         results.append(replay.step(frame))
         if trial.wrong_labels is not None and chosen[index] < LABELLED_SHARE:
             slip = 1 + int(offsets[index] * (len(manifest.classes) - 1)) if slips[index] < trial.wrong_labels else 0
-            replay.correct(results[-1].frame_id, manifest.classes[(stream.labels[index] + slip) % len(manifest.classes)])
+            replay.correct(
+                results[-1].frame_id, manifest.classes[(stream.labels[index] + slip) % len(manifest.classes)]
+            )
     answers = columns(results)
     learner = replay.pipeline.status()["learner"]
     return Outcome(

@@ -5,13 +5,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from trials import print_markdown, start_replay
 
 from edgetailor.method import Method
 from edgetailor_models.architectures import INPUT_SIZE
 from edgetailor_models.building import train_bundle
 from edgetailor_models.folders import Labelled, read_folder
 from edgetailor_models.training import Recipe
+from trials import print_markdown, start_replay
 
 
 def main() -> None:

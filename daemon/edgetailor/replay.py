@@ -58,7 +58,9 @@ def read_stream(file: Path, classes: list[str]) -> Stream:
 
 
 class Replay:
-    def __init__(self, bundle: Bundle, config: Config, fps: float = DEFAULT_FPS, learner: "Learner | None" = None) -> None:
+    def __init__(
+        self, bundle: Bundle, config: Config, fps: float = DEFAULT_FPS, learner: "Learner | None" = None
+    ) -> None:
         if learner is None and config.learning.method is not Method.FROZEN:
             from edgetailor.learning.learner import Learner  # a frozen replay needs no torch
 

@@ -12,5 +12,7 @@ DataPath = Annotated[Path, Argument(metavar="DATA", help="A folder that holds on
 OutPath = Annotated[Path, Option(metavar="BUNDLE", help="The bundle folder to make.")]
 Arch = Annotated[str, Option(metavar="NAME", help="mafdnet, mafdnet-tiny or resnet20.")]
 ConfigPath = Annotated[Path | None, Option(metavar="FILE", help="Settings, in TOML.")]
-Endpoint = Annotated[str | None, Option(help="ipc://PATH or tcp://HOST:PORT.", show_default="a socket in ~/.edgetailor")]
+Endpoint = Annotated[
+    str | None, Option(help="ipc://PATH or tcp://HOST:PORT.", show_default="a socket in ~/.edgetailor")
+]
 MethodChoice = Annotated[Method | None, Option(help="How to adapt.", show_default="default")]

@@ -48,5 +48,7 @@ def replay(
         print_table(["", "top-1 %", "mean recall %", "tail recall %"], rows)
     status = run.pipeline.status()
     learner = status["learner"]
-    say(f"{status['frames']:,} frames at {millions(status['mean_macs'])} multiply-adds; exits {shares(status['exits'])}")
+    say(
+        f"{status['frames']:,} frames at {millions(status['mean_macs'])} multiply-adds; exits {shares(status['exits'])}"
+    )
     say(f"learning took {millions(learner['macs'] / status['frames'])} a frame, for {learner.get('steps', 0)} steps")

@@ -24,6 +24,8 @@ def serve(
     from edgetailor_models.bundle import Bundle
 
     logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
-    settings = load_config(config, serving={"endpoint": endpoint}, learning={"method": method, "shadow": shadow or None})
+    settings = load_config(
+        config, serving={"endpoint": endpoint}, learning={"method": method, "shadow": shadow or None}
+    )
     with ExitStack() as stack:
         Daemon(Bundle.open(bundle), settings, state, stack).run()

@@ -36,7 +36,9 @@ def print_status(report: dict[str, Any]) -> None:
     if report["untracked_frames"]:
         say(f"         {report['untracked_frames']:,} came from cameras past max_cameras, and taught nothing")
     say(f"latency  p50 {latency['p50']:.2f} ms, p99 {latency['p99']:.2f} ms; target {budget['latency_ms']:g} ms")
-    say(f"cost     {millions(report['mean_macs'])} multiply-adds a frame of {millions(model['macs'])}; ceiling {ceiling}")
+    say(
+        f"cost     {millions(report['mean_macs'])} multiply-adds a frame of {millions(model['macs'])}; ceiling {ceiling}"
+    )
     say(f"exits    {shares(report['exits'])}")
     say(f"learner  {learner['method']}{' in shadow' * learner['shadow']}, {learner['state']}")
     if "steps" in learner:
@@ -48,7 +50,9 @@ def print_status(report: dict[str, Any]) -> None:
         print_table(header, (_camera_row(name, camera) for name, camera in report["cameras"].items()), text_columns=2)
     for event in learner["events"][-EVENTS_SHOWN:]:
         version = "" if event["model_version"] is None else f" to version {event['model_version']}"
-        say(f"frame {event['frame']:,}, {event['camera'] or 'all cameras'}: {event['kind']}{version}: {event['reason']}")
+        say(
+            f"frame {event['frame']:,}, {event['camera'] or 'all cameras'}: {event['kind']}{version}: {event['reason']}"
+        )
 
 
 def _camera_row(name: str, camera: dict[str, Any]) -> list[object]:

@@ -123,8 +123,11 @@ class Coach:
         if not weights:
             self._roll_back(f"'{condition.name}' has no weights of its own")
         elif objection := (ruling := self._hearing(FRAMES_TO_IDENTIFY).judge(weights, live=True)).objection:
-            condition.forget()
             self._roll_back(objection)
+            if change == "recalled":  # a look-alike: what was learned for the real one stays
+                self.tracker.start_new_condition()
+            else:
+                condition.forget()
         else:
             self._serve(ruling, "restored", f"the weights kept for '{condition.name}'")
 

@@ -8,9 +8,9 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from edgetailor.learning.default import DefaultMethod
-from edgetailor.learning.tailor import Parts
 from edgetailor.learning.messages import Correction, Delivery, Event, Report, Sighting
 from edgetailor.learning.paper import PaperMethod
+from edgetailor.learning.tailor import Parts
 from edgetailor.learning.workbench import Workbench
 from edgetailor.method import Method
 from edgetailor_models.bundle import Bundle
@@ -51,4 +51,6 @@ class Learner:
 
     def report(self) -> Report:
         adaptation = self._adaptation
-        return Report(work_waiting=adaptation.has_work(), status=adaptation.status(), cameras=adaptation.camera_status())
+        return Report(
+            work_waiting=adaptation.has_work(), status=adaptation.status(), cameras=adaptation.camera_status()
+        )

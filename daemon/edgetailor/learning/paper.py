@@ -38,7 +38,9 @@ class PaperMethod:
 
         network = bench.network
         self._source_statistics = {name: value.clone() for name, value in network.named_buffers()}
-        self._source_features = [exit.features for exit in bench.forward(bench.replay.balanced_sample(SOURCE_FEATURES).images)]
+        self._source_features = [
+            exit.features for exit in bench.forward(bench.replay.balanced_sample(SOURCE_FEATURES).images)
+        ]
         for stage in network.stages:
             stage.requires_grad_(True).classifier.requires_grad_(False)
         self._optimiser = self._new_optimiser()

@@ -138,7 +138,9 @@ class Tailor:
     def _replay_for(self, plan: Round) -> Labelled:
         return self._bench.replay.subset(self._order.take(plan.lesson, mode="wrap"))
 
-    def _match_statistics(self, frames: np.ndarray, first_look: list[Exit], rate: float, plan: Round) -> Examples | None:
+    def _match_statistics(
+        self, frames: np.ndarray, first_look: list[Exit], rate: float, plan: Round
+    ) -> Examples | None:
         """For the steps, returns the frames' features afterwards, balanced over the classes that they seem to be."""
         known = ~self.reader.interpret(first_look).unknown
         if known.sum() < FEWEST_KNOWN_FRAMES:

@@ -110,7 +110,10 @@ class Tracker:
         if abs(scene.contrast - scene.contrast_when_learned) > CONTRAST_STEP and self._fresh >= FRAMES_TO_IDENTIFY:
             if self.condition is not self.source:
                 self._remembered.remove(self.condition)
-            self._identify([])
+            self.start_new_condition()
+
+    def start_new_condition(self) -> None:
+        self._identify([])
 
     def label(self, frame_id: int, sample: Sample) -> None:
         self.labels[frame_id] = sample
@@ -151,7 +154,10 @@ class Tracker:
         if self.condition is self.source or len(signatures) < max(GRADUAL_WINDOWS):
             return False
         distance = self.source.profile.distance(signatures)
-        return distance < min(self.source.profile.tolerance(len(signatures)), self.condition.profile.distance(signatures)) / 2
+        return (
+            distance
+            < min(self.source.profile.tolerance(len(signatures)), self.condition.profile.distance(signatures)) / 2
+        )
 
     def _has_left(self, signatures: np.ndarray, window: int) -> bool:
         return len(signatures) >= window and not self._fits(self.condition, signatures[-window:])

@@ -39,7 +39,10 @@ def bound_sockets(settings: Serving) -> Iterator[tuple[zmq.Socket, zmq.Socket]]:
     with ExitStack() as stack:
         context = stack.enter_context(zmq.Context())
         # ZeroMQ hangs up on an oversize part without a word, so leave room to refuse the merely large by name.
-        yield _bind(stack, context, frames, 2 * MAX_PAYLOAD_BYTES), _bind(stack, context, control, 16 * MAX_HEADER_BYTES)
+        yield (
+            _bind(stack, context, frames, 2 * MAX_PAYLOAD_BYTES),
+            _bind(stack, context, control, 16 * MAX_HEADER_BYTES),
+        )
 
 
 def hold_lock(stack: ExitStack, file: Path, refusal: str) -> None:

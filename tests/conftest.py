@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+from PIL import Image
+
+from edgetailor.demo_feed import digits
+from edgetailor.launch import running_daemon
+from edgetailor_models.building import train_bundle
+from edgetailor_models.training import Recipe
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def lab():
+    return digits(32)[0]
+
+
+@pytest.fixture(scope="session")
+def field():
+    data = digits(32)[1]
+    return data.subset(np.random.default_rng(0).permutation(len(data.labels)))
+
+
+@pytest.fixture(scope="session")
+def bundle(lab, tmp_path_factory):
+    out = tmp_path_factory.mktemp("bundle") / "tiny"
+    return train_bundle(lab, "mafdnet-tiny", Recipe(10), out, lambda *_: None)
+
+
+@pytest.fixture(scope="session")
+def frozen(bundle):
+    """A client of one daemon that doesn't learn."""
+    with running_daemon(bundle.path, "--method", "frozen") as client:
+        yield client
+
+
+@pytest.fixture
+def folder(field, tmp_path):
+    data = field.balanced_sample(120)
+    for number, (image, label) in enumerate(zip(data.images, data.labels, strict=True)):
+        (tmp_path / "data" / str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(tmp_path / "data" / str(label) / f"{number}.png")
+    return tmp_path / "data"

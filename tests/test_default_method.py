@@ -1,0 +1,135 @@
+"""The default method's promises, through the daemon's own pipeline."""
+
+import numpy as np
+import pytest
+
+from edgetailor.config import Config, Learning
+from edgetailor.learning.guard import Evidence, Guard, Reader
+from edgetailor.learning.spectra import Spectra
+from edgetailor.learning.tailor import Parts, Tailor
+from edgetailor.learning.tracker import Condition
+from edgetailor.learning.workbench import Workbench
+from edgetailor.replay import Replay, columns
+from support import filmed
+
+CLASSIFIER_BIAS = "stages.2.classifier.bias"
+
+
+@pytest.fixture
+def replay(bundle):
+    return Replay(bundle, Config())
+
+
+def play(replay, frames, camera="gate"):
+    return columns(replay.step(frame, camera) for frame in frames)
+
+
+def accuracy(answers, labels, last=300):
+    return np.mean((answers["class_id"] == labels)[-last:])
+
+
+def learner(replay):
+    return replay.pipeline.status()["learner"]
+
+
+def as_bytes(frames):
+    return frames.clip(0, 255).round().astype(np.uint8)
+
+
+def test_a_steady_scene_changes_nothing_and_costs_almost_nothing(replay, bundle, field):
+    by_class = field.images[np.argsort(field.labels, kind="stable")]
+    assert not play(replay, [*field.images, *by_class])["model_version"].any()
+    assert learner(replay)["macs"] < 0.1 * bundle.manifest.full_macs * 2 * len(by_class)
+
+
+@pytest.mark.parametrize("condition", ["fog", "night", "static"])
+def test_it_recovers_from_a_shift(replay, bundle, field, condition):
+    frames, labels = filmed(field, condition, 1200)
+    frozen = play(Replay(bundle, Config(learning=Learning(method="frozen"))), frames)
+    assert accuracy(play(replay, frames), labels) > max(0.8, accuracy(frozen, labels) + 0.2)
+
+
+def test_a_shift_that_opens_on_one_class_does_not_lock_in(replay, field):
+    frames, labels = filmed(field, "fog", 2400)
+    play(replay, frames[labels == 1])
+    assert accuracy(play(replay, frames), labels) > 0.85
+
+
+def test_it_returns_to_frozen_by_day_and_recalls_last_night(replay, field):
+    play(replay, filmed(field, "night", 1500)[0])
+    assert not play(replay, field.images)["model_version"][50:].any()
+    updates = learner(replay)["event_counts"]["updated"]
+    frames, labels = filmed(field, "night", 200, seed=1)
+    assert accuracy(play(replay, frames), labels, last=150) > 0.8
+    assert learner(replay)["event_counts"]["updated"] == updates
+    assert learner(replay)["events"][-1]["kind"] == "restored"
+
+
+def test_each_camera_adapts_on_its_own(replay, field):
+    frames, labels = filmed(field, "fog", 700)
+    pairs = [(replay.step(a, "foggy"), replay.step(b, "clear")) for a, b in zip(frames, field.images, strict=False)]
+    foggy, clear = map(columns, zip(*pairs, strict=True))
+    assert accuracy(foggy, labels) > 0.85 and not clear["model_version"].any()
+
+
+@pytest.mark.parametrize("fault", ["covered lens", "light leak", "noise", "frozen picture"])
+def test_a_faulty_camera_teaches_nothing(replay, field, fault):
+    noise = np.random.default_rng(0).normal(size=(900, 32, 32, 3))
+    frames = {
+        "covered lens": 8 + 2 * noise,
+        "light leak": np.linspace(5, 90, 32)[:, None] + 3 * noise,
+        "noise": 128 + 60 * noise,
+        "frozen picture": filmed(field, "fog", 1)[0].repeat(900, 0),
+    }[fault]
+    assert not play(replay, as_bytes(frames))["model_version"].any()
+
+
+def test_noise_is_unknown_and_digits_are_not(replay, field):
+    noise = np.random.default_rng(0).integers(256, size=(100, 32, 32, 3), dtype=np.uint8)
+    assert play(replay, field.images)["unknown"].mean() < 0.1 < 0.6 < play(replay, noise)["unknown"].mean()
+
+
+def test_a_fixed_camera_buffers_its_visitors_and_keeps_its_scene(replay, field):
+    order = np.concatenate([[0] * 28 + [visitor] * 2 for visitor in range(1, 161)])
+    light = np.linspace(1, 0.12, len(order))[:, None, None, None]
+    noise = np.random.default_rng(0).normal(6, 2, (len(order), 32, 32, 3))
+    right = play(replay, as_bytes(field.images[order] * light + noise))["class_id"] == field.labels[order]
+    buffer = learner(replay)["buffer"]
+    assert max(buffer) < 0.4 * sum(buffer)
+    assert right[order == 0].mean() > 0.97 and right[order > 0][-100:].mean() > 0.7
+
+
+def test_a_live_version_that_turns_bad_is_rolled_back_with_a_reason(replay, field):
+    play(replay, filmed(field, "fog", 600)[0])
+    assert play(replay, field.images[:60])["model_version"][[0, -1]].astype(bool).tolist() == [True, False]
+    assert "source" in learner(replay)["events"][-1]["reason"]
+
+
+def test_labels_teach_what_statistics_cannot(bundle, field):
+    """In this condition the operator wants every 7 called a 1. One label in ten is wrong."""
+    frames, labels = filmed(field, "night", 2500)
+    wanted = np.where(labels == 7, 1, labels)
+    replay, rng = Replay(bundle, Config()), np.random.default_rng(0)
+    answers = []
+    for frame, label, was in zip(frames, wanted, labels, strict=True):
+        answers.append(result := replay.step(frame, "gate"))
+        if rng.random() < (0.3 if was == 7 else 0.02):
+            replay.correct(result.frame_id, str(rng.integers(10) if rng.random() < 0.1 else label))
+    called = columns(answers)["class_id"][-700:]
+    assert np.mean(called[labels[-700:] == 7] == 1) > 0.5 and np.mean(called == wanted[-700:]) > 0.8
+    camera = replay.pipeline.status()["cameras"]["gate"]
+    assert camera["adapted_accuracy"] > camera["frozen_accuracy"] and camera["disagreement"] > 0.5
+
+
+def test_the_guard_names_what_is_wrong_with_an_update(bundle, field):
+    bench = Workbench(bundle)
+    guard = Guard(Reader(bench), Evidence(field.images[:32], field.images[32:40], field.labels[32:40]))
+    unlabelled = Guard(Reader(bench), Evidence(field.images[:32], field.images[:0], field.labels[:0]))
+    collapsed = {CLASSIFIER_BIAS: np.eye(10, dtype=np.float32)[0] * 99}
+    blurred = {name: 9 * value for name, value in bundle.weights.items() if name.endswith("scales.0.1.running_var")}
+    assert "not finite" in guard.judge({CLASSIFIER_BIAS: np.full(10, np.nan, np.float32)}).objection
+    assert "labelled frames" in guard.judge(collapsed).objection
+    assert "held-back" in unlabelled.judge(blurred, live=True).objection
+    assert unlabelled.judge({}).objection and not unlabelled.judge({}, live=True).objection
+    tailor = Tailor(bench, Spectra(32), Parts())
+    assert [tailor.has_collapsed(Condition("", None), weights) for weights in (collapsed, {})] == [True, False]

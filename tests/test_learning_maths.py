@@ -1,0 +1,162 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+from torch.utils.flop_counter import FlopCounterMode
+
+from edgetailor.learning.buffers import TailBuffer
+from edgetailor.learning.messages import Sighting
+from edgetailor.learning.objectives import balanced_focal_loss, class_balance, mmd
+from edgetailor.learning.paper import PaperMethod
+from edgetailor.learning.rehearsal import ridge_fit
+from edgetailor.learning.smote import balanced_batch
+from edgetailor.learning.spectra import Spectra
+from edgetailor.learning.statistics import estimate_mix, expected_moments, matched_statistics, matching
+from edgetailor.learning.tailor import ROUNDS, Parts, Tailor
+from edgetailor.learning.tracker import Condition
+from edgetailor.learning.twin import TwinFitter
+from edgetailor.learning.workbench import Workbench
+from edgetailor.serving.steady import SteadyFilter
+from edgetailor_models.strangeness import ClassGeometry
+
+seeds = st.integers(0, 999)
+
+
+def normal(seed, *shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+@given(seeds)
+def test_mmd_is_zero_for_one_set_symmetric_and_grows_with_a_shift(seed):
+    a, b = normal(seed, 2, 24, 6)
+    assert mmd(a, a).item() == pytest.approx(0, abs=1e-5)
+    assert mmd(a, b).item() == pytest.approx(mmd(b, a).item(), abs=1e-5)
+    assert 0 < mmd(a, b) < mmd(a, b + 2)
+
+
+@given(st.lists(st.integers(1, 5000), min_size=2, max_size=8))
+def test_class_factors_follow_the_effective_number_of_samples(counts):
+    weighted = class_balance(torch.tensor(counts)).numpy() * (1 - 0.999 ** np.array(counts))
+    np.testing.assert_allclose(weighted, weighted[0], rtol=1e-4)
+
+
+def test_focal_loss_is_equation_one():
+    loss = balanced_focal_loss(torch.tensor([[0.8, 0.2]]).log(), torch.tensor([1]), torch.tensor([5, 5]))
+    assert loss.item() == pytest.approx(-(0.8**2) * np.log(0.2))
+
+
+@given(st.lists(st.integers(0, 4), min_size=1, max_size=40), seeds)
+def test_smote_balances_any_batch_within_each_class(labels, seed):
+    rng, labels = np.random.default_rng(seed), np.array(labels)
+    frames = rng.random((len(labels), 2, 3)).astype(np.float32)
+    batch, classes = balanced_batch(frames, labels, 32, rng)
+    assert batch.shape == (32, 2, 3) and np.ptp(np.bincount(classes)[np.unique(labels)]) <= 1
+    for frame, label in zip(batch, classes, strict=True):
+        own = frames[labels == label]
+        assert np.all(own.min(0) - 1e-6 <= frame) and np.all(frame <= own.max(0) + 1e-6)
+
+
+def test_smote_invents_samples_on_a_class_border():
+    frames = np.r_[np.arange(20.0), 5.1, 5.2, 5.3, 5.4][:, None]
+    batch, classes = balanced_batch(frames, np.r_[[0] * 20, [1] * 4], 32, np.random.default_rng(0))
+    assert len(np.unique(batch[classes == 1])) > 4
+
+
+@given(st.lists(st.integers(0, 3), max_size=200))
+def test_the_buffer_is_bounded_and_keeps_rare_classes(labels):
+    buffer = TailBuffer(12, 5)
+    for label in [4, 4, *labels]:
+        buffer.add(np.array([label]), label)
+    frames, classes = buffer.contents()
+    assert len(buffer) == len(frames) == min(12, len(labels) + 2)
+    assert buffer.counts()[4] == 2 and frames.ravel().tolist() == classes.tolist()
+
+
+@given(seeds, st.floats(0.1, 10), st.floats(-5, 5))
+def test_matched_statistics_undo_a_gain_and_an_offset(seed, gain, offset):
+    source, expected = ((mean, deviation**2 + 0.1) for mean, deviation in normal(seed, 2, 2, 5))
+    mean, variance = matched_statistics(source, expected, (gain * expected[0] + offset, gain**2 * expected[1]), 0)
+    x = normal(seed + 1, 5)
+    torch.testing.assert_close(
+        (gain * x + offset - mean) / variance.sqrt(), (x - source[0]) / source[1].sqrt(), atol=1e-3, rtol=1e-3
+    )
+
+
+def test_mix_aware_statistics_do_not_mistake_one_class_for_drift(bundle, field):
+    bench, frames = Workbench(bundle), field.images[field.labels == 4]
+
+    def accuracy_after(mix):
+        bench.load({})
+        with matching(bench, expected_moments(bench, mix)):
+            return np.mean(bench.forward(frames)[-1].logits.argmax(1).numpy() == 4)
+
+    mix = estimate_mix(bench.forward(frames)[-1].logits.softmax(1).numpy())
+    assert accuracy_after(mix) > 0.9 > 0.5 > accuracy_after(np.full(10, 0.1))
+
+
+@given(seeds)
+def test_ridge_fit_runs_from_the_data_to_the_prior(seed):
+    inputs, (true, prior) = normal(seed, 200, 6), normal(seed + 1, 2, 3, 6)
+    for strength, expected in [(1e-8, true), (1e8, prior)]:
+        torch.testing.assert_close(ridge_fit(inputs, inputs @ true.T + 5, prior, strength), expected, atol=1e-3, rtol=0)
+
+
+@given(seeds)
+def test_the_spectrum_inverts(seed):
+    frames, spectra = np.random.default_rng(seed).integers(256, size=(2, 32, 32, 3), dtype=np.uint8), Spectra(32)
+    np.testing.assert_allclose(spectra.invert(spectra.transform(frames)), frames, atol=1e-2)
+
+
+@pytest.mark.parametrize("gain, noise", [(1, 0), (0.3, 0), (1, 15), (0.4, 8)])
+def test_the_twin_tells_gain_from_noise_without_pairs(gain, noise):
+    rng, spectra = np.random.default_rng(0), Spectra(32)
+    texture = sum(
+        ndimage.gaussian_filter(rng.normal(size=(500, 32, 32, 3)), (0, s, s, 0)) * s**1.5 for s in (0.5, 1, 3)
+    )
+    source, others = np.split(128 + 12 * texture * rng.lognormal(0, 0.5, (500, 1, 1, 1)), [300])
+    target = gain * others + rng.normal(0, noise, others.shape)
+    twin = TwinFitter(spectra, spectra.transform(source)).fit(spectra.transform(target))
+    assert np.median(twin.gain[0, spectra.is_outline]) == pytest.approx(gain, rel=0.2)
+    assert np.median(twin.noise[0]) == pytest.approx(noise, abs=0.15 * noise + 0.5)
+
+
+def test_the_steady_filter_mends_runs_and_leaves_shuffled_frames_alone():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(10, size=150).repeat(20)
+    odds = np.exp(2 * rng.normal(size=(3000, 10)) + 4 * np.eye(10)[labels])
+    odds, alone = odds / odds.max(1, keepdims=True), np.mean(odds.argmax(1) == labels)
+    for order, least in [(np.arange(3000), alone + 0.2), (rng.permutation(3000), alone - 0.02)]:
+        steady = SteadyFilter(10)
+        assert np.mean([steady.update(each) for each in odds[order]] == labels[order]) > least
+
+
+@given(seeds)
+def test_the_serving_shortcut_for_unknown_agrees_with_the_distance(seed):
+    rng, labels = np.random.default_rng(seed), np.arange(200) % 4
+    features = (3 * np.eye(8)[labels] + rng.random((200, 8))).astype(np.float32)
+    geometry = ClassGeometry.fit(features[:100], labels[:100], features[100:], labels[100:])
+    claimed = np.r_[labels[:50], labels[:50] ^ 1]
+    flags = [geometry.is_unknown(*pair) for pair in zip(features[:100], claimed, strict=True)]
+    assert flags == (geometry.distance(features[:100], claimed) > geometry.unknown_beyond).tolist()
+    assert all(flags[50:]) and np.mean(flags[:50]) < 0.2
+
+
+def test_the_meter_agrees_with_torchs_flop_counter(bundle, field):
+    def default_round(bench):
+        tailor, no_labels = Tailor(bench, Spectra(32), Parts()), np.array([])
+        practice = lambda: tailor.by_rehearsal(Condition("", None), field.images[:96], ROUNDS[-1])  # noqa: E731
+        return lambda: tailor.take_steps(practice(), no_labels, no_labels)
+
+    def paper_step(bench):
+        method = PaperMethod(bench)
+        method.observe([Sighting(0, "", frame, 0, False) for frame in field.images[:32]])
+        return method.work
+
+    for prepare in (default_round, paper_step):
+        job = prepare(bench := Workbench(bundle))
+        bench.macs = 0
+        with FlopCounterMode(display=False) as counter:
+            job()
+        assert 0.98 < bench.macs / (counter.get_total_flops() / 2) < 1.15
