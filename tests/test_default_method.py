@@ -12,6 +12,7 @@ from edgetailor.learning.workbench import Workbench
 from edgetailor.replay import Replay, columns
 from support import filmed
 
+FROZEN = Config(learning=Learning(method="frozen"))
 CLASSIFIER_BIAS = "stages.2.classifier.bias"
 
 
@@ -45,7 +46,7 @@ def test_a_steady_scene_changes_nothing_and_costs_almost_nothing(replay, bundle,
 @pytest.mark.parametrize("condition", ["fog", "night", "static"])
 def test_it_recovers_from_a_shift(replay, bundle, field, condition):
     frames, labels = filmed(field, condition, 1200)
-    frozen = play(Replay(bundle, Config(learning=Learning(method="frozen"))), frames)
+    frozen = play(Replay(bundle, FROZEN), frames)
     assert accuracy(play(replay, frames), labels) > max(0.8, accuracy(frozen, labels) + 0.2)
 
 
@@ -89,20 +90,37 @@ def test_noise_is_unknown_and_digits_are_not(replay, field):
     assert play(replay, field.images)["unknown"].mean() < 0.1 < 0.6 < play(replay, noise)["unknown"].mean()
 
 
-def test_a_fixed_camera_buffers_its_visitors_and_keeps_its_scene(replay, field):
+def test_a_fixed_camera_buffers_its_visitors_and_keeps_its_scene(replay, bundle, field):
     order = np.concatenate([[0] * 28 + [visitor] * 2 for visitor in range(1, 161)])
     light = np.linspace(1, 0.12, len(order))[:, None, None, None]
     noise = np.random.default_rng(0).normal(6, 2, (len(order), 32, 32, 3))
-    right = play(replay, as_bytes(field.images[order] * light + noise))["class_id"] == field.labels[order]
+    frames = as_bytes(field.images[order] * light + noise)
+    right, frozen = (play(run, frames)["class_id"] == field.labels[order] for run in (replay, Replay(bundle, FROZEN)))
     buffer = learner(replay)["buffer"]
     assert max(buffer) < 0.4 * sum(buffer)
-    assert right[order == 0].mean() > 0.97 and right[order > 0][-100:].mean() > 0.7
+    assert right[order == 0].mean() > 0.97 and right[order > 0][-100:].mean() > frozen[order > 0][-100:].mean() + 0.2
 
 
-def test_a_live_version_that_turns_bad_is_rolled_back_with_a_reason(replay, field):
+def test_weights_for_a_condition_that_has_ended_are_withdrawn_with_a_reason(replay, field):
     play(replay, filmed(field, "fog", 600)[0])
     assert play(replay, field.images[:60])["model_version"][[0, -1]].astype(bool).tolist() == [True, False]
     assert "source" in learner(replay)["events"][-1]["reason"]
+
+
+def test_a_fixed_camera_goes_back_to_frozen_when_the_lights_come_on(replay, field):
+    order = np.concatenate([[0] * 18 + [visitor] * 2 for visitor in range(1, 81)])
+    noise = np.random.default_rng(0).normal(6, 2, (len(order), 32, 32, 3))
+    assert play(replay, as_bytes(0.15 * field.images[order] + noise))["model_version"][-1] > 0
+    assert play(replay, as_bytes(field.images[0] + noise[:20]))["model_version"][-1] == 0
+
+
+def test_an_audit_rolls_back_weights_that_have_turned_bad(replay, field):
+    frames = filmed(field, "static", 2500)[0]
+    play(replay, frames[:1400])
+    for name, value in replay._learner._adaptation._coaches["gate"]._live.items():
+        value += 2 * name.endswith("running_mean")
+    play(replay, frames[1400:])
+    assert any(e["kind"] == "rolled back" and "held-back" in e["reason"] for e in learner(replay)["events"])
 
 
 def test_labels_teach_what_statistics_cannot(bundle, field):

@@ -68,7 +68,7 @@ def test_thresholds_give_each_exit_its_geometric_share(rate, exits, seed):
 @given(st.integers(0, 20))
 def test_default_thresholds_lose_at_most_half_a_point(seed):
     rng = np.random.default_rng(seed)
-    confidence = rng.random(3000) ** np.array([[0.3], [0.2], [0.1]])
+    confidence = 1 - rng.random(3000) ** 4 * np.array([[0.5], [0.4], [0.3]])
     correct = rng.random(3000) < confidence
     ladder = fit_ladder(confidence, correct, [1, 2, 3])
     assert ladder[0].accuracy >= correct[-1].mean() - 0.005

@@ -18,12 +18,16 @@ class Channel:
         self._endpoint, self._timeout = endpoint, timeout
         self._ids = itertools.count(1)
         self._replies: dict[int, Message | None] = {}
-        self._socket = zmq.Context.instance().socket(zmq.DEALER)
-        self._socket.linger = 0
-        self._socket.immediate = 1  # frames must not queue up for a daemon that isn't there
-        self._socket.sndhwm = QUEUED_REQUESTS
-        self._socket.rcvhwm = 0  # there are never more replies than requests, and the daemon drops what won't fit
-        self._socket.sndtimeo = self._socket.rcvtimeo = math.ceil(timeout * 1000)
+        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+        for option, value in {
+            zmq.LINGER: 0,
+            zmq.IMMEDIATE: 1,  # frames must not queue up for a daemon that isn't there
+            zmq.SNDHWM: QUEUED_REQUESTS,
+            zmq.RCVHWM: 0,  # there are never more replies than requests, and the daemon drops what won't fit
+            zmq.SNDTIMEO: math.ceil(timeout * 1000),
+            zmq.RCVTIMEO: math.ceil(timeout * 1000),
+        }.items():
+            self._socket.setsockopt(option, value)
         self._socket.connect(endpoint)
 
     def send(self, op: str, fields: Message, payload: bytes | None = None) -> int:
@@ -34,7 +38,7 @@ class Channel:
                 self._socket.send(header)
             else:
                 self._socket.send(header, SEND_MORE)
-                self._socket.send(payload, copy=len(payload) < zmq.COPY_THRESHOLD)
+                self._socket.send(payload, 0, copy=len(payload) < zmq.COPY_THRESHOLD)
         except zmq.Again:
             raise self._timed_out() from None
         self._replies[request_id] = None

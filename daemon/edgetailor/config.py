@@ -23,18 +23,18 @@ class Section(BaseModel):
 class Serving(Section):
     endpoint: str = Field(default_factory=default_endpoint)
     allow_unauthenticated_network: bool = False
-    max_cameras: int = Field(32, ge=1, le=1024)
+    max_cameras: int = Field(default=32, ge=1, le=1024)
 
 
 class Learning(Section):
-    method: Method = Field(Method.DEFAULT, strict=False)
+    method: Method = Field(default=Method.DEFAULT, strict=False)
     shadow: bool = False
 
 
 class Budget(Section):
-    mean_macs: float | None = Field(None, gt=0)
-    latency_ms: float = Field(50.0, gt=0)
-    learner_macs_per_second: float = Field(20e9, gt=0)
+    mean_macs: float | None = Field(default=None, gt=0)
+    latency_ms: float = Field(default=50.0, gt=0)
+    learner_macs_per_second: float = Field(default=20e9, gt=0)
 
 
 class Config(Section):

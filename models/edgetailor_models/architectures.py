@@ -33,7 +33,7 @@ def check_architecture(arch: str) -> None:
 
 def build_network(arch: str, classes: int) -> StagedNetwork:
     check_architecture(arch)
-    return ARCHITECTURES[arch](classes).to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    return ARCHITECTURES[arch](classes).to(memory_format=torch.channels_last).eval()
 
 
 def network_of(bundle: Bundle) -> StagedNetwork:

@@ -22,5 +22,5 @@ def fusion_loss(before: Tensor, after: Tensor, dead_zone: float = 0.1, linear_fr
 
 def content_loss(rebuilt: Sequence[Tensor], images: Tensor) -> Tensor:
     """Eq. 6 to 8: each stem scale must be able to rebuild the image at its own size."""
-    errors = [F.mse_loss(guess.float(), F.adaptive_avg_pool2d(images, guess.size()[2:])) for guess in rebuilt]
+    errors = [F.mse_loss(guess.float(), F.adaptive_avg_pool2d(images, guess.shape[-1])) for guess in rebuilt]
     return torch.stack(errors).sum()

@@ -1,4 +1,4 @@
-"""How unlike every source class a frame's features are, at one exit. It needs no torch."""
+"""How unlike every source class a frame is. It needs no torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,6 +7,14 @@ import numpy as np
 
 SHRINKAGE = 0.1
 FALSE_UNKNOWN_SHARE = 0.02
+LEAST_NEIGHBOUR_CORRELATION = 0.12  # four standard deviations above what noise shows at 32 px
+
+
+def is_blank(image: np.ndarray) -> bool:
+    """Whether a (3, H, W) image is flat or noise. A network may give either the very features of a class."""
+    pixels = (image[0] + image[1] + image[2]).ravel()
+    pixels -= pixels.sum() / len(pixels)
+    return float(pixels[1:].dot(pixels[:-1])) < LEAST_NEIGHBOUR_CORRELATION * float(pixels.dot(pixels)) + 1e-3
 
 
 @dataclass(frozen=True)

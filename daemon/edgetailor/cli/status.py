@@ -36,9 +36,7 @@ def print_status(report: dict[str, Any]) -> None:
     if report["untracked_frames"]:
         say(f"         {report['untracked_frames']:,} came from cameras past max_cameras, and taught nothing")
     say(f"latency  p50 {latency['p50']:.2f} ms, p99 {latency['p99']:.2f} ms; target {budget['latency_ms']:g} ms")
-    say(
-        f"cost     {millions(report['mean_macs'])} multiply-adds a frame of {millions(model['macs'])}; ceiling {ceiling}"
-    )
+    say(f"cost     {millions(report['mean_macs'])} of {millions(model['macs'])} multiply-adds; ceiling {ceiling}")
     say(f"exits    {shares(report['exits'])}")
     say(f"learner  {learner['method']}{' in shadow' * learner['shadow']}, {learner['state']}")
     if "steps" in learner:

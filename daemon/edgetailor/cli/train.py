@@ -50,6 +50,6 @@ def train_with_progress(data: "Labelled", arch: str, recipe: "Recipe", out: Path
 def announce(bundle: "Bundle") -> None:
     point = bundle.manifest.ladder[0]
     say(
-        f"Wrote {bundle.path}: {point.accuracy:.1%} on the tenth of the images used to calibrate, at {millions(point.mean_macs)} "
-        f"multiply-adds a frame (full depth takes {millions(bundle.manifest.full_macs)})."
+        f"Wrote {bundle.path}: {point.accuracy:.1%} on the tenth of the images used to calibrate, "
+        f"at {millions(point.mean_macs)} multiply-adds a frame (full depth: {millions(bundle.manifest.full_macs)})."
     )

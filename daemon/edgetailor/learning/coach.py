@@ -16,7 +16,7 @@ from edgetailor.learning.tracker import FRAMES_TO_IDENTIFY, Sample, Tracker
 from edgetailor_models.bundle import Weights
 
 # Credit is counted in forward passes. It bounds the cost of a camera whose condition never settles.
-CREDIT_A_FRAME = 0.8
+CREDIT_A_FRAME = 0.65
 CREDIT_A_LABEL = 100.0
 FIRST_CREDIT = 1000.0
 MOST_CREDIT = 1500.0
@@ -67,11 +67,11 @@ class Coach:
 
     def next_job(self) -> Callable[[], None] | None:
         tracker = self.tracker
+        # Checks on what is live never wait for credit.
+        if tracker.change and (tracker.is_settled or tracker.condition is tracker.source):
+            return self._switch_condition
         if not tracker.is_settled:
             return None
-        # Checks on what is live never wait for credit.
-        if tracker.change:
-            return self._switch_condition
         if self._live and self._usable_frames - self._audited_at >= self._audit_interval:
             return self._audit
         if self._credit < 0:
@@ -80,7 +80,8 @@ class Coach:
             return self._learn_condition
         if scene := tracker.scenes.background:
             rested = self._usable_frames - self._tended_at >= TENDING_INTERVAL
-            if scene.clearest is None or (scene.strays > 1 and rested):
+            drifted = tracker.condition is not tracker.source
+            if not scene.looked_at or (drifted and rested and scene.strays > 1):
                 return self._tend_background
         return self._learn_labels if self._unscored else None
 
@@ -119,7 +120,7 @@ class Coach:
         # A new condition keeps what is live for now, if that is no worse than the frozen model.
         if change == "drift":
             condition.weights, condition.leaning = self._live, self._live_leaning
-        weights = condition.weights
+        weights = condition.weights if self.tracker.is_settled else {}
         if not weights:
             self._roll_back(f"'{condition.name}' has no weights of its own")
         elif objection := (ruling := self._hearing(FRAMES_TO_IDENTIFY).judge(weights, live=True)).objection:
@@ -198,8 +199,11 @@ class Coach:
     def _tend_background(self) -> None:
         scene = self.tracker.scenes.background
         assert scene is not None
+        first_look, scene.looked_at = not scene.looked_at, True
         scene.strays, self._tended_at = 0, self._usable_frames
         self._look_at_background()
+        if first_look:
+            return
         answers = self._reader.read(self._live, np.stack(scene.frames)).answers
         if scene.clearest and np.any(answers != scene.clearest.class_id) and not self.tracker.labelled_here():
             self._step_on_labels("frames of the camera's usual scene")
@@ -217,7 +221,8 @@ class Coach:
         viewers = [(self._live, 0.0)] if scene.forget_if_changed() and self._live else []
         for weights, handicap in [*viewers, ({}, 0.0), *([(candidate, CLEARER_BY)] if candidate else [])]:
             reading = self._reader.read(weights, np.stack(scene.frames))
-            scene.remember(float(reading.fit.mean()) - handicap, int(np.bincount(reading.answers).argmax()))
+            if not reading.unknown.all():
+                scene.remember(float(reading.fit.mean()) - handicap, int(np.bincount(reading.answers).argmax()))
 
     def _hearing(self, newest: int = 0, candidate: Weights | None = None) -> Guard:
         self._look_at_background(candidate)

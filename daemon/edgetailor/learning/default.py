@@ -8,6 +8,7 @@ import numpy as np
 from edgetailor.learning.coach import Coach
 from edgetailor.learning.drift import Profile
 from edgetailor.learning.messages import Correction, Event, Sighting
+from edgetailor.learning.scenes import Scenes
 from edgetailor.learning.spectra import Spectra
 from edgetailor.learning.tailor import Parts, Tailor
 from edgetailor.learning.tracker import Sample, Tracker
@@ -21,7 +22,8 @@ class DefaultMethod:
         self._bench, self._parts = bench, parts
         self._spectra = Spectra(bench.bundle.manifest.input.size)
         self._tailor = Tailor(bench, self._spectra, parts)
-        signatures = self._spectra.signatures(self._spectra.transform(bench.replay.images))
+        coefficients = self._spectra.transform(bench.replay.images)
+        signatures, self._outlines = self._spectra.signatures(coefficients), self._spectra.outlines(coefficients)[0]
         self._source = Profile.of_source(signatures.reshape(len(signatures), -1), bench.replay.labels)
         self._coaches: dict[str, Coach] = {}
 
@@ -65,7 +67,6 @@ class DefaultMethod:
 
     def _coach(self, name: str) -> Coach:
         if name not in self._coaches:
-            outline_length = int(self._spectra.is_outline.sum())
-            tracker = Tracker(self._source, self._bench.classes, outline_length, self._parts.tail_buffer)
+            tracker = Tracker(self._source, self._bench.classes, Scenes(self._outlines), self._parts.tail_buffer)
             self._coaches[name] = Coach(name, tracker, self._tailor)
         return self._coaches[name]

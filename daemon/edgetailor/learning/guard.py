@@ -16,6 +16,9 @@ LEAST_GAIN = 0.05
 AMPLE_GAIN = 0.15
 GAIN_WITH_LABELS = -0.02
 LOST_SHARE = 0.6
+MORE_LOST = 0.2
+AMPLE_FRAMES = 40
+WORTH_THE_HASTE = 0.1  # the share of answers changed
 DECISIVE_LABELS = 2
 
 
@@ -86,6 +89,7 @@ class Guard:
         if not np.isfinite(gains).all():
             return Ruling(weights, -np.inf, "its outputs are not finite")
         gain, error, lost = float(gains.mean()), float(gains.std() / len(gains) ** 0.5), float(reading.unknown.mean())
+        disagreement = float(np.mean(reading.answers != self._frozen.answers))
         lead = right - self._frozen_right
         needed = -error if live else GAIN_WITH_LABELS if lead > 0 else min(LEAST_GAIN + error, AMPLE_GAIN)
         needed += self.evidence.doubt
@@ -97,9 +101,12 @@ class Guard:
             pass  # where the frozen model recognises nothing, the fit means little and labels outrank it
         elif gain < needed:
             objection = f"its fit on {len(gains)} held-back frames is {gain:+.2f} against the frozen model's"
-        elif lost > LOST_SHARE and not live:
+        elif live:
+            pass
+        elif lost > min(LOST_SHARE, self.frozen_lost + MORE_LOST):
             objection = f"it finds {lost:.0%} of the held-back frames unlike any class"
-        disagreement = float(np.mean(reading.answers != self._frozen.answers))
+        elif len(gains) < AMPLE_FRAMES and disagreement < WORTH_THE_HASTE and lead <= 0:
+            objection = f"{len(gains)} held-back frames are too few to accept so small a change"
         return Ruling(weights, gain, objection if self._enforced else None, disagreement, lost)
 
     def _hear(self, weights: Weights) -> tuple[Reading, int]:

@@ -32,22 +32,24 @@ class LearnerLink(threading.Thread):
 
     @property
     def pid(self) -> int | None:
-        return self._process and self._process.pid
+        return self._process.pid if self._process else None
 
     def run(self) -> None:
-        pause, longest = RESTART_SECONDS
+        shortest, longest = RESTART_SECONDS
+        pause = 0.0
         while not self._stopping.is_set():
+            started = time.monotonic()
             try:
                 self._run_learner()
             except Exception as error:
                 if self._stopping.is_set():
                     return
+                pause = shortest if time.monotonic() - started > longest else min(max(2 * pause, shortest), longest)
                 log.warning("the learner stopped (%r); restarting it in %g s", error, pause)
                 self.state = "restarting"
                 # Nothing guards the adapted versions any more, and the new learner starts from the frozen model.
                 self._pipeline.apply(Report([Event(None, "reset", "the learner stopped", {})]))
                 self._stopping.wait(pause)
-                pause = min(2 * pause, longest)
 
     def stop(self) -> None:
         self._stopping.set()

@@ -11,9 +11,11 @@ REPEAT_DISTANCE = (0.02, 0.15)  # one minus the correlation of outlines: the tig
 JITTER_MULTIPLE = 4.0
 JITTER_RATE = 0.2
 BACKGROUND_REPEATS = 32
+BACKGROUND_ABSENCE = 16
 REPEAT_FADE = 0.99
 CONTINUATION = 0.6  # correlation with the frame before
 CONTINUATION_GAP = 16
+CONTRAST_JUMP = 1.2  # in log power: nearly twice or half the light
 KEPT_REPEATS = 4
 NOISE_MULTIPLE = 8.0  # of the median deviation: 5.4 standard deviations
 
@@ -27,11 +29,12 @@ class View(NamedTuple):
 @dataclass
 class Scene:
     last_seen: int
+    jitter: float  # the usual distance of a repeat
     repeats: float = 0.0  # fading, so a picture that only comes up now and then never counts as the background
-    jitter: float = REPEAT_DISTANCE[1] / JITTER_MULTIPLE
     frames: deque[np.ndarray] = field(default_factory=lambda: deque(maxlen=KEPT_REPEATS))
     contrast: float = 0.0  # log power, smoothed
     contrast_when_learned: float | None = None
+    looked_at: bool = False
     clearest: View | None = None
     strays: int = 0  # answers served for it, since it was last looked at, that were not its clearest view's
 
@@ -55,26 +58,38 @@ def same_but_for_light(before: np.ndarray, after: np.ndarray) -> bool:
 
 
 class Scenes:
-    def __init__(self, outline_length: int) -> None:
+    def __init__(self, source_outlines: np.ndarray) -> None:
+        # Where the subjects are all alike, as on a production line, only a very close match is a repeat.
+        sample = source_outlines[:: max(1, len(source_outlines) // REMEMBERED)]
+        nearest = np.sort(1 - sample @ sample.T, 1)[:, 1]
+        self._first_jitter = min(float(np.quantile(nearest, 0.1)), REPEAT_DISTANCE[1]) / JITTER_MULTIPLE
+        outline_length = source_outlines.shape[1]
         self._outlines = np.zeros((REMEMBERED, outline_length), np.float32)
-        self._scenes = [Scene(last_seen=0) for _ in range(REMEMBERED)]
+        self._scenes = [Scene(0, 0.0) for _ in range(REMEMBERED)]
         self._limits = np.zeros(REMEMBERED)
         self._previous = np.zeros(outline_length, np.float32)
         self._clock = self._counted_at = 0
-        self.background: Scene | None = None  # the scene that most lately recurred at length
+        self.background_jumped = False
+        self.background: Scene | None = None  # the scene that keeps recurring
 
     def is_new(self, frame: np.ndarray, class_id: int, outline: np.ndarray, contrast: float) -> bool:
         self._clock += 1
+        if self.background and self._clock - self.background.last_seen > BACKGROUND_ABSENCE:
+            self.background = None
         previous, self._previous = self._previous, outline
         distances = 1 - self._outlines @ outline
         slot = int((distances - self._limits).argmin())
         if new := bool(distances[slot] > self._limits[slot]):
             slot = min(range(REMEMBERED), key=lambda index: self._scenes[index].last_seen)
-            if self._scenes[slot] is self.background:
-                self.background = None
-            self._scenes[slot], self._outlines[slot] = Scene(self._clock, contrast=contrast), outline
+            self._scenes[slot], self._outlines[slot] = (
+                Scene(self._clock, self._first_jitter, contrast=contrast),
+                outline,
+            )
+        elif abs(contrast - (scene := self._scenes[slot]).contrast) > CONTRAST_JUMP:
+            new, scene.contrast = True, contrast  # an old picture in a new light
+            self.background_jumped |= scene is self.background
         else:
-            self._note_repeat(scene := self._scenes[slot], frame, float(distances[slot]), contrast)
+            self._note_repeat(scene, frame, float(distances[slot]), contrast)
             scene.strays += scene.clearest is not None and class_id != scene.clearest.class_id
         # A still scene earns a tight limit, so that a small visitor in it counts as new.
         tightest, loosest = REPEAT_DISTANCE
@@ -91,7 +106,8 @@ class Scenes:
     def _note_repeat(self, scene: Scene, frame: np.ndarray, distance: float, contrast: float) -> None:
         scene.repeats = scene.repeats * REPEAT_FADE ** (self._clock - scene.last_seen) + 1
         scene.last_seen = self._clock
-        scene.jitter += JITTER_RATE * (distance - scene.jitter)
+        if scene.repeats >= KEPT_REPEATS:  # chance look-alikes must not loosen the limit
+            scene.jitter += JITTER_RATE * (distance - scene.jitter)
         scene.contrast += JITTER_RATE * (contrast - scene.contrast)
         if scene.repeats >= BACKGROUND_REPEATS - 2 * KEPT_REPEATS:
             scene.frames.append(frame)

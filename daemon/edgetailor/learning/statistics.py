@@ -12,7 +12,7 @@ from edgetailor.learning.workbench import Workbench
 
 EM_ROUNDS = 8
 EM_SHARE = 0.7
-LEANING = 0.5
+LEANING = 0.4
 EVEN_COUNT = 20
 EVEN_SHARE = 0.05
 
@@ -40,7 +40,7 @@ def estimate_mix(probabilities: np.ndarray) -> np.ndarray:
 
 
 def leaning_towards(class_counts: np.ndarray) -> np.ndarray:
-    """Logit offsets for the class mix. The whole log prior would buy top-1 with the tail's recall; half costs little."""
+    """Logit offsets for the class mix. The whole log prior would cost the tail its recall, so this is a part."""
     leaning = LEANING * np.log(class_counts + EVEN_COUNT + EVEN_SHARE * class_counts.mean())
     return (leaning - leaning.mean()).astype(np.float32)
 

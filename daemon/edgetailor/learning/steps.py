@@ -44,8 +44,8 @@ def take_steps(bench: Workbench, practice: Practice, labelled: Examples | None) 
     weights = dict(practice.backbone)
     for exit in range(len(practice.replay.features)):
         names = [f"stages.{exit}.classifier.{part}" for part in ("weight", "bias")]
-        classifier = [torch.from_numpy(bench.bundle.weights[name]) for name in names]
-        weights |= zip(names, _fit_exit(bench, exit, *classifier, practice, labelled), strict=True)
+        weight, bias = (torch.from_numpy(bench.bundle.weights[name]) for name in names)
+        weights |= zip(names, _fit_exit(bench, exit, weight, bias, practice, labelled), strict=True)
     return weights
 
 
@@ -88,8 +88,12 @@ def _fit_exit(
         if labelled:
             trust = len(labelled.labels) / (len(labelled.labels) + LABELS_FOR_HALF_WEIGHT)
             loss = loss + trust * forgiving_cross_entropy(F.linear(labelled.features[exit], *folded), labelled.labels)
-        loss.backward()
-        _descend(parameters, velocities, LABELLED_RATES if labelled else UNLABELLED_RATES)
+        _descend(
+            parameters,
+            torch.autograd.grad(loss, parameters),
+            velocities,
+            LABELLED_RATES if labelled else UNLABELLED_RATES,
+        )
 
     targets, width = len(target.labels) if target else 0, source.shape[1]
     rows = len(source) + width + (len(labelled.labels) if labelled else 0)
@@ -99,9 +103,11 @@ def _fit_exit(
 
 
 @torch.no_grad()
-def _descend(parameters: list[Tensor], velocities: list[Tensor], rates: tuple[float, ...]) -> None:
+def _descend(
+    parameters: list[Tensor], gradients: tuple[Tensor, ...], velocities: list[Tensor], rates: tuple[float, ...]
+) -> None:
     """SGD with momentum. The first use of torch.optim loads the compiler, which would stall adapting for seconds."""
-    torch.nn.utils.clip_grad_norm_(parameters, LONGEST_GRADIENT)
-    for value, velocity, rate, decay in zip(parameters, velocities, rates, DECAYS, strict=True):
-        value.sub_(velocity.mul_(MOMENTUM).add_(decay * value + value.grad), alpha=rate)
-        value.grad = None
+    length = sum(float(gradient.square().sum()) for gradient in gradients) ** 0.5
+    clip = LONGEST_GRADIENT / max(length, LONGEST_GRADIENT)
+    for value, gradient, velocity, rate, decay in zip(parameters, gradients, velocities, rates, DECAYS, strict=True):
+        value.sub_(velocity.mul_(MOMENTUM).add_(clip * gradient + decay * value), alpha=rate)

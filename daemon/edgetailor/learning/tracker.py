@@ -58,9 +58,9 @@ class Condition:
 
 
 class Tracker:
-    def __init__(self, source: Profile, classes: int, outline_length: int, by_class: bool) -> None:
+    def __init__(self, source: Profile, classes: int, scenes: Scenes, by_class: bool) -> None:
         self.source = self.condition = Condition("source", source)
-        self.scenes = Scenes(outline_length)
+        self.scenes = scenes
         self.labels: dict[int, Sample] = {}
         self.change: str | None = None  # what happened to the condition, until the method has dealt with it
         self._classes, self._by_class = classes, by_class
@@ -102,6 +102,12 @@ class Tracker:
     def follow_background(self) -> None:
         """One scene shows a change of light long before varied frames can."""
         scene = self.scenes.background
+        if self.scenes.background_jumped:
+            # Visitors may be hours apart. Until they show the new condition, only the frozen model is safe.
+            self.scenes.background_jumped, self._identifying = False, True
+            self._recent.clear()
+            if self.condition is not self.source:
+                self.condition, self.change = self.source, "recalled"
         if scene is None or self._identifying:
             return
         if scene.contrast_when_learned is None:
@@ -153,11 +159,8 @@ class Tracker:
         """A mild condition overlaps the source, so frames can return there without ever leaving it."""
         if self.condition is self.source or len(signatures) < max(GRADUAL_WINDOWS):
             return False
-        distance = self.source.profile.distance(signatures)
-        return (
-            distance
-            < min(self.source.profile.tolerance(len(signatures)), self.condition.profile.distance(signatures)) / 2
-        )
+        source, current = self.source.profile, self.condition.profile
+        return 2 * source.distance(signatures) < min(source.tolerance(len(signatures)), current.distance(signatures))
 
     def _has_left(self, signatures: np.ndarray, window: int) -> bool:
         return len(signatures) >= window and not self._fits(self.condition, signatures[-window:])

@@ -11,7 +11,7 @@ from edgetailor_client.errors import BadFrame, BadMessage, TooLarge, Undecodable
 from edgetailor_client.protocol import MAX_PIXELS, Message, check_payload_size
 from edgetailor_models.preprocess import DECODING_ERRORS, frame_from_image, frame_from_pixels
 
-DTYPES = {"uint8": np.dtype(np.uint8), "float32": np.dtype("<f4")}
+DTYPES: dict[str, np.dtype] = {"uint8": np.dtype(np.uint8), "float32": np.dtype("<f4")}
 
 # Pillow warns of images that are refused below anyway, and a warning a frame would flood the log.
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)

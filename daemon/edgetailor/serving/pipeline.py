@@ -15,7 +15,7 @@ from edgetailor.serving.engine import OnnxEngine
 from edgetailor_client.errors import FrameExpired, UnknownLabel
 from edgetailor_client.protocol import Result
 from edgetailor_models.bundle import Bundle
-from edgetailor_models.strangeness import ClassGeometry
+from edgetailor_models.strangeness import ClassGeometry, is_blank
 
 WAITING_SIGHTINGS = 1024
 WAITING_CORRECTIONS = 4096
@@ -49,8 +49,9 @@ class Pipeline:
     def answer(self, frame: np.ndarray, name: str, now: float) -> Result:
         camera = self.cameras.get(name, now)
         model = camera.model or self._shared  # read once, so a swap falls between frames
-        verdict = run_cascade(model.stages, self.manifest.input.normalise(frame[None]), self.controller.thresholds)
-        unknown = self._geometry[verdict.exit].is_unknown(verdict.features, verdict.class_id)
+        image = self.manifest.input.normalise(frame[None])
+        verdict = run_cascade(model.stages, image, self.controller.thresholds)
+        unknown = self._geometry[verdict.exit].is_unknown(verdict.features, verdict.class_id) or is_blank(image[0])
         steady = camera.steady.update(verdict.odds)
 
         # A copy, because a view would pin the whole receive buffer.
