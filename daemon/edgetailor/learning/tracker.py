@@ -37,6 +37,14 @@ class Sample(NamedTuple):
     signature: np.ndarray
     class_id: int
     unknown: bool = False
+    light: float | None = None  # the usual scene's contrast at the time
+
+    def relit(self, light: float) -> "Sample":
+        """Visitors are so rare that most were seen in an older light. This is how one would look now."""
+        if self.light is None:
+            return self
+        frame = self.frame * math.exp((light - self.light) / 2)
+        return self._replace(frame=frame.clip(0, 255).round().astype(np.uint8), light=light)
 
 
 @dataclass(eq=False)
@@ -78,7 +86,9 @@ class Tracker:
 
     def add(self, sample: Sample) -> None:
         """Takes a picture that the camera hasn't shown lately."""
-        self._recent.append(sample)
+        self._recent.append(
+            sample._replace(light=self.scenes.background.contrast) if self.scenes.background else sample
+        )
         self._slack = max(1.0, self._slack * SLACK_DECAY)
         if self._identifying:
             if len(self._recent) == FRAMES_TO_IDENTIFY:
@@ -116,6 +126,7 @@ class Tracker:
         if abs(scene.contrast - scene.contrast_when_learned) > CONTRAST_STEP and self._fresh >= FRAMES_TO_IDENTIFY:
             if self.condition is not self.source:
                 self._remembered.remove(self.condition)
+            self._recent = deque((sample.relit(scene.contrast) for sample in self._recent), self._recent.maxlen)
             self.start_new_condition()
 
     def start_new_condition(self) -> None:
