@@ -9,10 +9,11 @@ import numpy as np
 
 from edgetailor.learning.guard import Guard, Ruling
 from edgetailor.learning.messages import Event
+from edgetailor.learning.scenes import Sample
 from edgetailor.learning.statistics import leaning_towards
 from edgetailor.learning.steps import Practice
 from edgetailor.learning.tailor import ROUNDS, Tailor
-from edgetailor.learning.tracker import FRAMES_TO_IDENTIFY, Sample, Tracker
+from edgetailor.learning.tracker import FRAMES_TO_IDENTIFY, Tracker
 from edgetailor_models.bundle import Weights
 
 # Credit is counted in forward passes. It bounds the cost of a camera whose condition never settles.
@@ -38,7 +39,7 @@ class Coach:
         self.frames = 0
         self._camera, self._tailor, self._reader = camera, tailor, tailor.reader
         self._live: Weights = {}
-        self._live_leaning: np.ndarray | float = 0.0
+        self._served_for = tracker.source
         self._credit = FIRST_CREDIT
         self._last_frame = b""
         self._ignored_frames = 0
@@ -74,15 +75,16 @@ class Coach:
             return None
         if self._live and self._usable_frames - self._audited_at >= self._audit_interval:
             return self._audit
-        if self._credit < 0:
-            return None
-        if self._rounds_reached > tracker.condition.rounds_done or tracker.pictures >= tracker.condition.retry_at:
-            return self._learn_condition
-        if scene := tracker.scenes.background:
+        # The usual scene is most of a fixed camera's frames, so mending it comes first, and may borrow.
+        if (scene := tracker.scenes.background) and self._credit > -MOST_CREDIT:
             rested = self._usable_frames - self._tended_at >= TENDING_INTERVAL
             drifted = tracker.condition is not tracker.source
             if not scene.looked_at or (drifted and rested and scene.strays > 1):
                 return self._tend_background
+        if self._credit < 0:
+            return None
+        if self._rounds_reached > tracker.condition.rounds_done or tracker.pictures >= tracker.condition.retry_at:
+            return self._learn_condition
         return self._learn_labels if self._unscored else None
 
     def work(self) -> list[Event]:
@@ -118,8 +120,8 @@ class Coach:
         condition, change, self.tracker.change = self.tracker.condition, self.tracker.change, None
         self._announce(change or "", f"the frames now fit the condition '{condition.name}'")
         # A new condition keeps what is live for now, if that is no worse than the frozen model.
-        if change == "drift":
-            condition.weights, condition.leaning = self._live, self._live_leaning
+        if change == "drift" and self._live:
+            condition.inherit(self._served_for)
         weights = condition.weights if self.tracker.is_settled else {}
         if not weights:
             self._roll_back(f"'{condition.name}' has no weights of its own")
@@ -206,11 +208,11 @@ class Coach:
             return
         answers = self._reader.read(self._live, np.stack(scene.frames)).answers
         if scene.clearest and np.any(answers != scene.clearest.class_id) and not self.tracker.labelled_here():
-            self._step_on_labels("frames of the camera's usual scene")
+            self._step_on_labels("frames of the camera's usual scene", AUDIT_FRAMES)
 
-    def _step_on_labels(self, kind: str) -> None:
+    def _step_on_labels(self, kind: str, newest: int = 0) -> None:
         if self._tailor.parts.steps and len(self.tracker.evidence().labels):
-            guard = self._hearing()
+            guard = self._hearing(newest)
             ruling = self._finish(self.tracker.condition.practice or self._tailor.frozen_practice, guard)
             self._adopt(ruling, f"steps on {len(guard.evidence.labels)} {kind}")
 
@@ -246,7 +248,7 @@ class Coach:
     def _serve(self, ruling: Ruling, kind: str, means: str) -> None:
         self._audit_interval, self._audited_at = AUDIT_INTERVALS[0], self._usable_frames
         self.tracker.condition.weights, self._disagreement = ruling.weights, ruling.disagreement
-        self._live_leaning = self.tracker.condition.leaning
+        self._served_for = self.tracker.condition
         if ruling.weights is not self._live:
             self._live = ruling.weights
             self._announce(kind, f"{means}; fit {ruling.gain:+.2f} against the frozen model's", self._live)

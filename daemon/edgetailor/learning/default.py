@@ -8,10 +8,10 @@ import numpy as np
 from edgetailor.learning.coach import Coach
 from edgetailor.learning.drift import Profile
 from edgetailor.learning.messages import Correction, Event, Sighting
-from edgetailor.learning.scenes import Scenes
+from edgetailor.learning.scenes import Sample, Scenes
 from edgetailor.learning.spectra import Spectra
 from edgetailor.learning.tailor import Parts, Tailor
-from edgetailor.learning.tracker import Sample, Tracker
+from edgetailor.learning.tracker import Tracker
 from edgetailor.learning.workbench import Workbench
 
 MOST_AWAITED_CAMERAS = 64

@@ -16,8 +16,18 @@ REPEAT_FADE = 0.99
 CONTINUATION = 0.6  # correlation with the frame before
 CONTINUATION_GAP = 16
 CONTRAST_JUMP = 1.2  # in log power: nearly twice or half the light
-KEPT_REPEATS = 4
+KEPT_VISITORS = 200
+RELIGHTING = (0.3, 1.6)  # the least and most gain
+KEPT_REPEATS = 8
+FREQUENT_REPEATS = 4
 NOISE_MULTIPLE = 8.0  # of the median deviation: 5.4 standard deviations
+
+
+class Sample(NamedTuple):
+    frame: np.ndarray
+    signature: np.ndarray
+    class_id: int
+    unknown: bool = False
 
 
 class View(NamedTuple):
@@ -69,6 +79,7 @@ class Scenes:
         self._limits = np.zeros(REMEMBERED)
         self._previous = np.zeros(outline_length, np.float32)
         self._clock = self._counted_at = 0
+        self.visitors: deque[tuple[Sample, float]] = deque(maxlen=KEPT_VISITORS)  # with the background's contrast then
         self.background_jumped = False
         self.background: Scene | None = None  # the scene that keeps recurring
 
@@ -96,6 +107,24 @@ class Scenes:
         self._limits[slot] = min(max(JITTER_MULTIPLE * self._scenes[slot].jitter, tightest), loosest)
         return new and self._moves_on(outline, previous)
 
+    def note_visitor(self, sample: Sample) -> None:
+        if self.background:
+            self.visitors.append((sample, self.background.contrast))
+
+    def visitors_in_todays_light(self) -> list[Sample]:
+        """Visitors are so rare that most came in an older light. The background tells how they would look now."""
+        assert self.background is not None
+        noise = float(np.var(self.background.frames, 0, ddof=1).mean())
+        rng = np.random.default_rng(self._clock)
+        relit = []
+        for sample, contrast in self.visitors:
+            gain = np.exp((self.background.contrast - contrast) / 2)
+            if RELIGHTING[0] < gain < RELIGHTING[1]:
+                # Dimming a frame dims its sensor noise too, which the real dusk does not.
+                frame = gain * sample.frame + rng.normal(0, (noise * max(0, 1 - gain**2)) ** 0.5, sample.frame.shape)
+                relit.append(sample._replace(frame=frame.clip(0, 255).round().astype(np.uint8)))
+        return relit
+
     def _moves_on(self, outline: np.ndarray, previous: np.ndarray) -> bool:
         """Video shows one moving thing in many frames. Counting them all would make one sighting look like a trend."""
         if outline @ previous > CONTINUATION and self._clock - self._counted_at < CONTINUATION_GAP:
@@ -106,7 +135,7 @@ class Scenes:
     def _note_repeat(self, scene: Scene, frame: np.ndarray, distance: float, contrast: float) -> None:
         scene.repeats = scene.repeats * REPEAT_FADE ** (self._clock - scene.last_seen) + 1
         scene.last_seen = self._clock
-        if scene.repeats >= KEPT_REPEATS:  # chance look-alikes must not loosen the limit
+        if scene.repeats >= FREQUENT_REPEATS:  # chance look-alikes must not loosen the limit
             scene.jitter += JITTER_RATE * (distance - scene.jitter)
         scene.contrast += JITTER_RATE * (contrast - scene.contrast)
         if scene.repeats >= BACKGROUND_REPEATS - 2 * KEPT_REPEATS:

@@ -3,14 +3,13 @@
 import math
 from collections import deque
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
 from edgetailor.learning.buffers import TailBuffer
 from edgetailor.learning.drift import GRADUAL_WINDOWS, SUDDEN_WINDOW, Profile
 from edgetailor.learning.guard import Evidence
-from edgetailor.learning.scenes import Scenes
+from edgetailor.learning.scenes import Sample, Scenes
 from edgetailor.learning.steps import Practice
 from edgetailor.learning.twin import Twin
 from edgetailor_models.bundle import Weights
@@ -32,21 +31,6 @@ MIX_MEMORY = 1500
 CONTRAST_STEP = 0.4  # in log power: a fifth more or less light
 
 
-class Sample(NamedTuple):
-    frame: np.ndarray
-    signature: np.ndarray
-    class_id: int
-    unknown: bool = False
-    light: float | None = None  # the usual scene's contrast at the time
-
-    def relit(self, light: float) -> "Sample":
-        """Visitors are so rare that most were seen in an older light. This is how one would look now."""
-        if self.light is None:
-            return self
-        frame = self.frame * math.exp((light - self.light) / 2)
-        return self._replace(frame=frame.clip(0, 255).round().astype(np.uint8), light=light)
-
-
 @dataclass(eq=False)
 class Condition:
     name: str
@@ -58,6 +42,9 @@ class Condition:
     twin: Twin | None = None
     practice: Practice | None = None
     leaning: np.ndarray | float = 0.0  # what `weights` add to the logits for the class mix
+
+    def inherit(self, other: "Condition") -> None:
+        self.weights, self.practice, self.leaning = other.weights, other.practice, other.leaning
 
     def forget(self) -> None:
         """Learn the condition afresh."""
@@ -86,9 +73,8 @@ class Tracker:
 
     def add(self, sample: Sample) -> None:
         """Takes a picture that the camera hasn't shown lately."""
-        self._recent.append(
-            sample._replace(light=self.scenes.background.contrast) if self.scenes.background else sample
-        )
+        self._recent.append(sample)
+        self.scenes.note_visitor(sample)
         self._slack = max(1.0, self._slack * SLACK_DECAY)
         if self._identifying:
             if len(self._recent) == FRAMES_TO_IDENTIFY:
@@ -98,8 +84,7 @@ class Tracker:
         if self._has_left(signatures, SUDDEN_WINDOW):
             self._note_departure()
             # The window straddles the change, so only later frames can say what the new condition is.
-            self._recent.clear()
-            self._identifying = True
+            self._await_identification()
         elif window := next((size for size in GRADUAL_WINDOWS if self._has_left(signatures, size)), 0):
             self._note_departure()
             self._recent = deque(list(self._recent)[-window:], self._recent.maxlen)
@@ -114,8 +99,8 @@ class Tracker:
         scene = self.scenes.background
         if self.scenes.background_jumped:
             # Visitors may be hours apart. Until they show the new condition, only the frozen model is safe.
-            self.scenes.background_jumped, self._identifying = False, True
-            self._recent.clear()
+            self.scenes.background_jumped = False
+            self._await_identification()
             if self.condition is not self.source:
                 self.condition, self.change = self.source, "recalled"
         if scene is None or self._identifying:
@@ -126,8 +111,8 @@ class Tracker:
         if abs(scene.contrast - scene.contrast_when_learned) > CONTRAST_STEP and self._fresh >= FRAMES_TO_IDENTIFY:
             if self.condition is not self.source:
                 self._remembered.remove(self.condition)
-            self._recent = deque((sample.relit(scene.contrast) for sample in self._recent), self._recent.maxlen)
             self.start_new_condition()
+            self._start_sampling(self.scenes.visitors_in_todays_light() or list(self._recent))
 
     def start_new_condition(self) -> None:
         self._identify([])
@@ -160,6 +145,11 @@ class Tracker:
         if (scene := self.scenes.background) and scene.clearest and not labelled:
             frames, labels = list(scene.frames), [scene.clearest.class_id] * len(scene.frames)
         return Evidence(held, np.array(frames), np.array(labels, np.int64), DOUBT_A_DOUBLING * math.log2(self._slack))
+
+    def _await_identification(self) -> None:
+        self._identifying = True
+        self._recent.clear()
+        self.scenes.visitors.clear()
 
     def _note_departure(self) -> None:
         """Frames that never settle are one broad condition, such as a drive at dusk, and not many narrow ones."""
