@@ -14,6 +14,7 @@ Deviation = Annotated[FiniteFloat, Field(gt=0)]
 
 # Box-reduce first, down to this multiple of the target. From 3 up, the result is all but that of a plain resize.
 REDUCING_GAP = 3.0
+MOST_ROWS_A_SUM = 256  # more would overflow 16 bits
 
 # What Pillow raises on a damaged file.
 DECODING_ERRORS = (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError)
@@ -53,15 +54,24 @@ def frame_from_image(image: Image.Image, size: int) -> np.ndarray:
     least = int(size * REDUCING_GAP)
     image.draft(None, (least, least))
     ImageOps.exif_transpose(image, in_place=True)
-    return _resize(as_rgb(image), size)
+    return frame_from_pixels(np.asarray(as_rgb(image)), size)
 
 
 def frame_from_pixels(pixels: np.ndarray, size: int) -> np.ndarray:
     """Bring (H, W) or (H, W, 3) bytes to (size, size, 3)."""
-    if pixels.ndim == 2:
-        return np.repeat(_resize(Image.fromarray(pixels), size)[..., None], 3, axis=2)
-    return pixels if pixels.shape[:2] == (size, size) else _resize(Image.fromarray(pixels), size)
+    height, width = pixels.shape[:2]
+    if (height, width) != (size, size):
+        factor = min(max(1, int(height / size / REDUCING_GAP)), MOST_ROWS_A_SUM)
+        image, whole = Image.fromarray(_average_rows(pixels, factor)), (0, 0, width, height / factor)
+        pixels = np.asarray(image.resize((size, size), Image.Resampling.BILINEAR, whole, REDUCING_GAP))
+    return pixels if pixels.ndim == 3 else np.repeat(pixels[..., None], 3, axis=2)
 
 
-def _resize(image: Image.Image, size: int) -> np.ndarray:
-    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR, reducing_gap=REDUCING_GAP))
+def _average_rows(pixels: np.ndarray, factor: int) -> np.ndarray:
+    """NumPy does this in less time than Pillow takes to copy a large frame in."""
+    if factor == 1:
+        return pixels
+    even, rest = np.split(pixels, [len(pixels) // factor * factor])
+    rows = (even.reshape(-1, factor, *pixels.shape[1:]).sum(1, np.uint16) + factor // 2) // factor
+    last = [rest.mean(0, keepdims=True).round()] if len(rest) else []
+    return np.concatenate([rows, *last], dtype=np.uint8, casting="unsafe")
