@@ -113,6 +113,5 @@ class Guard:
         """The reading of the held-back frames, and how many labelled ones are answered rightly."""
         held = len(self.evidence.held_back)
         reading = self._reader.read(weights, self._frames, varied=held)
-        return Reading(*(values[:held] for values in reading)), int(
-            np.sum(reading.answers[held:] == self.evidence.labels)
-        )
+        right = int(np.sum(reading.answers[held:] == self.evidence.labels))
+        return Reading(*(values[:held] for values in reading)), right
