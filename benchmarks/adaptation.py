@@ -33,7 +33,7 @@ class Benchmark:
         options = self.options
         bundle = bundle or {"digits": options.digits, "signs-dusk": options.signs}.get(name, options.objects)
         trials = [Trial(bundle, folder / f"{name}.npz", **settings) for folder in folders or options.streams]
-        return list(run_all(trials, options.cache, options.jobs).values())
+        return run_all(trials, options.cache, options.jobs)
 
     def main_table(self) -> None:
         rows = []

@@ -83,18 +83,14 @@ def run_trial(trial: Trial) -> Outcome:
     )
 
 
-def run_cached(trial: Trial, cache: Path) -> Outcome:
-    file = cache / f"{trial.method.value}-{hashlib.sha256(repr(trial).encode()).hexdigest()[:16]}.pickle"
-    if not file.exists():
-        file.write_bytes(pickle.dumps(run_trial(trial)))
-    return pickle.loads(file.read_bytes())
-
-
-def run_all(trials: Iterable[Trial], cache: Path, jobs: int) -> dict[Trial, Outcome]:
+def run_all(trials: list[Trial], cache: Path, jobs: int) -> list[Outcome]:
     cache.mkdir(parents=True, exist_ok=True)
-    distinct = list(dict.fromkeys(trials))
+    files = {t: cache / f"{t.method.value}-{hashlib.sha256(repr(t).encode()).hexdigest()[:16]}.pickle" for t in trials}
+    missing = [trial for trial in trials if not files[trial].exists()]
     with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
-        return dict(zip(distinct, pool.map(run_cached, distinct, [cache] * len(distinct)), strict=True))
+        for trial, outcome in zip(missing, pool.map(run_trial, missing), strict=True):
+            files[trial].write_bytes(pickle.dumps(outcome))
+    return [pickle.loads(files[trial].read_bytes()) for trial in trials]
 
 
 def print_markdown(title: str, header: list[str], rows: Iterable[Iterable[object]]) -> None:

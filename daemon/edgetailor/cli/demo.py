@@ -27,12 +27,14 @@ class Run(NamedTuple):
 def demo(seed: Annotated[int, Option(min=0, max=2**32)] = 0) -> None:
     """Train a tiny model, serve it, and compare frozen with adapting on a drifting feed."""
     import numpy as np
+    import torch
 
     from edgetailor.demo_feed import CONDITIONS, digits, film
     from edgetailor_models.architectures import INPUT_SIZE
     from edgetailor_models.scores import score
     from edgetailor_models.training import Recipe
 
+    torch.set_num_threads(1)  # so small a model gains little from more, and on a busy machine loses much
     lab, field = digits(INPUT_SIZE)
     feed = film(field, np.random.default_rng(seed))
     with tempfile.TemporaryDirectory(prefix="edgetailor-") as folder:

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 DELIVERY_SECONDS = 0.04
 RESTART_SECONDS = (1.0, 600.0)
-NICENESS = 10
+NICENESS = 5  # lower still, and a busy machine would all but stop it
 
 
 class LearnerLink(threading.Thread):
