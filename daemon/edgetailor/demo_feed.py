@@ -41,7 +41,6 @@ def film(subjects: Labelled, rng: np.random.Generator) -> Feed:
     frames, labels = [], []
     for condition in CONDITIONS.values():
         chosen = rng.choice(len(shares), FRAMES_A_CONDITION, p=shares / shares.sum())
-        nudged = [ndimage.shift(image, (*rng.integers(-2, 3, 2), 0), order=0) for image in subjects.images[chosen]]
-        frames.append(condition(np.array(nudged, float), rng).clip(0, 255).round().astype(np.uint8))
+        frames.append(condition(subjects.images[chosen].astype(float), rng).clip(0, 255).round().astype(np.uint8))
         labels.append(subjects.labels[chosen])
     return Feed(np.concatenate(frames), np.concatenate(labels), np.repeat(list(CONDITIONS), FRAMES_A_CONDITION))
