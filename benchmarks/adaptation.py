@@ -8,7 +8,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from edgetailor.method import Method
-from trials import Outcome, Trial, print_markdown, run_all
+from tables import print_markdown
+from trials import Outcome, Trial, run_all
 
 DRIFTING = ["objects-shuffled", "objects-bursty"]
 STREAMS = [*DRIFTING, "objects-watch", "objects-clean", "objects-stl", "digits", "signs-dusk"]

@@ -11,10 +11,10 @@ edgetailor import "$reference" --arch resnet20 --data "$data/cifar10/train" \
 edgetailor import "$weights/mafdnet-cifar10.safetensors" --arch mafdnet --data "$data/cifar10/train" \
     --mean 0.49,0.481,0.447 --std 0.247,0.244,0.264 --out "$out/mafdnet"
 
-# From: edgetailor train DATA/digits/mnist-train --arch resnet20 --epochs 4; edgetailor export --weights
+# From: edgetailor train DATA/digits/mnist-train --arch resnet20 --no-exits --epochs 4; edgetailor export --weights
 edgetailor import "$weights/resnet20-mnist.safetensors" --arch resnet20 --data "$data/digits/mnist-train" \
     --mean 0.131 --std 0.29 --out "$out/digits"
 
-# From: edgetailor train DATA/signs/train --arch resnet20 --epochs 6; edgetailor export --weights
+# From: edgetailor train DATA/signs/train --arch resnet20 --no-exits --epochs 6; edgetailor export --weights
 edgetailor import "$weights/resnet20-signs.safetensors" --arch resnet20 --data "$data/signs/train" \
     --mean 0.399,0.367,0.373 --std 0.281,0.273,0.281 --out "$out/signs"

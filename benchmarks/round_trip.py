@@ -1,96 +1,145 @@
-"""Round trips through the SDK, beside an imagezmq hub that runs the same whole network on ONNX Runtime."""
+"""Round trips and frames a second through the SDK, with learning on, beside an imagezmq hub and mosec."""
 
 import argparse
-import io
-import multiprocessing
+import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-import cv2
-import imagezmq
 import numpy as np
-import onnxruntime
-from PIL import Image
 
 from edgetailor.launch import running_daemon
 from edgetailor.replay import read_stream
-from edgetailor.serving.engine import single_threaded
-from edgetailor_models.architectures import network_of
 from edgetailor_models.bundle import Bundle
-from edgetailor_models.graphs import export_whole
-from edgetailor_models.preprocess import InputSpec
-from trials import print_markdown
+from feeds import as_jpeg, enlarged
+from peers import PROCESSES, Classify, Connect, connect_edgetailor, start_hub, start_mosec
+from tables import print_markdown
 
-TURNS = 10  # the two servers take turns, so that a slow spell of the machine falls on both
+TURNS = 10  # the servers take turns, so that a slow spell of the machine falls on all
+CLIENTS = 4
 LARGE_FRAMES = 60
 
 
-def run_hub(endpoint: str, graph: bytes, spec: InputSpec, encoded: bool) -> None:
-    session = onnxruntime.InferenceSession(graph, single_threaded())
-    hub = imagezmq.ImageHub(endpoint)
-    while True:
-        _, frame = hub.recv_jpg() if encoded else hub.recv_image()
-        if encoded:
-            frame = cv2.imdecode(np.frombuffer(frame, np.uint8), cv2.IMREAD_COLOR_RGB)
-        if frame.shape[:2] != (spec.size, spec.size):
-            frame = cv2.resize(frame, (spec.size, spec.size), interpolation=cv2.INTER_AREA)
-        hub.send_reply(b"%d" % session.run(None, {"image": spec.normalise(frame[None])})[0].argmax())
+def timed(classify: Classify, frames: list) -> np.ndarray:
+    """Milliseconds and the answer, for each frame."""
+    record = []
+    for frame in frames:
+        sent = time.perf_counter()
+        answer = classify(frame)
+        record.append((1000 * (time.perf_counter() - sent), answer))
+    return np.array(record)
 
 
-def start_hub(stack: ExitStack, graph: bytes, spec: InputSpec, encoded: bool) -> Callable[[object], int]:
-    endpoint = f"ipc://{stack.enter_context(tempfile.TemporaryDirectory())}/hub.sock"
-    process = multiprocessing.get_context("spawn").Process(target=run_hub, args=(endpoint, graph, spec, encoded))
-    process.start()
-    stack.callback(process.kill)
-    sender = stack.enter_context(imagezmq.ImageSender(endpoint))
-    send = sender.send_jpg if encoded else sender.send_image
-    return lambda frame: int(send("camera", frame))
+def race(servers: dict[str, Connect], frames: list) -> dict[str, np.ndarray]:
+    connected, size = {name: connect() for name, connect in servers.items()}, -(-len(frames) // TURNS)
+    for classify in connected.values():
+        timed(classify, frames[:2])
+    turns = [
+        {name: timed(each, frames[start : start + size]) for name, each in connected.items()}
+        for start in range(0, len(frames), size)
+    ]
+    return {name: np.concatenate([turn[name] for turn in turns]).T for name in servers}
 
 
-def race(servers: list[Callable[[object], int]], frames: list, labels: np.ndarray) -> list[object]:
-    timings: list[list[tuple[float, int]]] = [[] for _ in servers]
-    for classify in servers:
-        classify(frames[0])
-    for turn in np.array_split(np.arange(len(frames)), TURNS):
-        for classify, record in zip(servers, timings, strict=True):
-            for index in turn:
-                sent = time.perf_counter()
-                answer = classify(frames[index])
-                record.append((1000 * (time.perf_counter() - sent), answer))
-    (ours, our_answers), (peer, peer_answers) = (np.array(record).T for record in timings)
-    times = [f"{each.mean():.3f} ({np.quantile(each, 0.99):.2f})" for each in (ours, peer)]
-    accuracy = f"{np.mean(our_answers == labels):.1%}, {np.mean(peer_answers == labels):.1%}"
-    return [*times, f"{ours.mean() / peer.mean():.2f}", accuracy]
+def one_of_several(connect: Connect, frames: list, start: float) -> tuple[float, np.ndarray]:
+    classify = connect()
+    classify(frames[0])
+    time.sleep(max(0, start - time.monotonic()))
+    return timed(classify, frames)[:, 1], time.monotonic()
 
 
-def as_jpeg(frame: np.ndarray) -> bytes:
-    Image.fromarray(frame).save(file := io.BytesIO(), "JPEG", quality=90)
-    return file.getvalue()
+def crowd(servers: dict[str, Connect], frames: list, labels: np.ndarray) -> dict[str, tuple[float, float]]:
+    """Frames a second and top-1, with each client in a process of its own."""
+    seconds, right = dict.fromkeys(servers, 0.0), dict.fromkeys(servers, 0)
+    with ProcessPoolExecutor(CLIENTS, PROCESSES) as pool:
+        list(pool.map(time.sleep, [1] * CLIENTS))
+        for turn in np.array_split(np.arange(len(frames)), TURNS // 3):
+            for name, connect in servers.items():
+                shares, start = np.array_split(turn, CLIENTS), time.monotonic() + 0.2
+                runs = list(
+                    pool.map(
+                        partial(one_of_several, connect, start=start), [[frames[i] for i in share] for share in shares]
+                    )
+                )
+                seconds[name] += max(end for _, end in runs) - start
+                right[name] += np.sum(np.concatenate([answers for answers, _ in runs]) == labels[turn])
+    return {name: (len(frames) / seconds[name], 100 * right[name] / len(frames)) for name in servers}
+
+
+def measure(bundle: Bundle, graph: Path, name: str, frames: list, labels: np.ndarray, rows: dict[str, list]) -> None:
+    spec, small = bundle.manifest.input, not name.startswith("1080p")
+    with ExitStack() as stack:
+        client = stack.enter_context(running_daemon(bundle.path))
+        servers = {
+            "edgetailor": partial(connect_edgetailor, client.endpoint),
+            "hub": start_hub(stack, graph, spec, isinstance(frames[0], bytes)),
+            "mosec": start_mosec(stack, graph, spec, batch=1),
+        }
+        results = race(servers | ({"empty": start_hub(stack, None, spec)} if small else {}), frames)
+        status, mean = client.status(), {server: times.mean() for server, (times, _) in results.items()}
+        label = [f"{bundle.manifest.arch}, {status['model']['engine']}", name]
+        times = [f"{mean[server]:.2f} ({np.quantile(results[server][0], 0.99):.2f})" for server in servers]
+        top1 = ", ".join(f"{100 * np.mean(results[server][1] == labels):.1f}" for server in ("edgetailor", "hub"))
+        ratio = mean["edgetailor"] / min(mean["hub"], mean["mosec"])
+        rows["trip"].append([*label, *times, f"{ratio:.2f}", top1, status["learner"]["steps"]])
+        if not small:
+            return
+        if len(bundle.manifest.stages) == 1:
+            inside, network = status["latency_ms"]["p50"], status["budget"]["stage_ms"][0]
+            whole, empty = (np.median(results[server][0]) for server in ("edgetailor", "empty"))
+            rows["overhead"].append(
+                [*label, *(f"{value:.3f}" for value in (whole, inside, network, inside - network, empty))]
+            )
+        found = crowd(servers | {"batching": start_mosec(stack, graph, spec, CLIENTS)}, frames, labels)
+        ours, *peers = (rate for rate, _ in found.values())
+        top1, steps = (
+            f"{found['edgetailor'][1]:.1f}, {found['hub'][1]:.1f}",
+            client.status()["learner"]["steps"] - status["learner"]["steps"],
+        )
+        rows["crowd"].append([*label, *map(round, (ours, *peers)), f"{ours / max(peers):.2f}", top1, steps])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("stream", type=Path)
     parser.add_argument("bundles", type=Path, nargs="+")
+    parser.add_argument("--streams", type=Path, nargs="+", required=True, help="the first is also enlarged to 1080p")
+    parser.add_argument("--frames", type=int, default=6000)
+    parser.add_argument("--skip-large", action="store_true")
     options = parser.parse_args()
-    rows = []
+    rows: dict[str, list] = {"trip": [], "crowd": [], "overhead": []}
     for bundle in map(Bundle.open, options.bundles):
-        spec = bundle.manifest.input
-        stream = read_stream(options.stream, bundle.manifest.classes)
-        graph = export_whole(network_of(bundle), spec.size)
-        large = [cv2.resize(x, (1920, 1080), interpolation=cv2.INTER_CUBIC) for x in stream.images[:LARGE_FRAMES]]
-        inputs = {"32 px": list(stream.images), "1080p raw": large, "1080p JPEG": [*map(as_jpeg, large)]}
-        for name, frames in inputs.items():
-            with ExitStack() as stack:
-                client = stack.enter_context(running_daemon(bundle.path))
-                hub = start_hub(stack, graph, spec, encoded=isinstance(frames[0], bytes))
-                servers = [lambda frame, client=client: client.classify(frame).class_id, hub]
-                rows.append([bundle.manifest.arch, name, *race(servers, frames, stream.labels[: len(frames)])])
-    header = ["Model", "Frames", "edgetailor", "imagezmq hub", "Ratio", "Top-1 of each"]
-    print_markdown("Round trip in ms, mean (p99), with learning on", header, rows)
+        streams = {file.stem: read_stream(file, bundle.manifest.classes) for file in options.streams}
+        inputs = {name: (list(each.images[: options.frames]), each.labels) for name, each in streams.items()}
+        if not options.skip_large:
+            first = next(iter(streams.values()))
+            large = enlarged(first.images[:LARGE_FRAMES])
+            inputs |= {"1080p raw": (large, first.labels), "1080p JPEG": ([*map(as_jpeg, large)], first.labels)}
+        with tempfile.NamedTemporaryFile(suffix=".onnx") as graph:
+            subprocess.run(["edgetailor", "export", bundle.path, "--onnx", graph.name], check=True, capture_output=True)
+            for name, (frames, labels) in inputs.items():
+                measure(bundle, Path(graph.name), name, frames, labels[: len(frames)], rows)
+    outcome = ["Ratio to the best", "Top-1: ours, theirs", "Steps"]
+    print_markdown(
+        "Round trip in ms, mean (p99)", ["Model", "Frames", "edgetailor", "hub", "mosec", *outcome], rows["trip"]
+    )
+    print_markdown(
+        "Frames a second, four clients",
+        ["Model", "Frames", "edgetailor", "hub", "mosec", "mosec, batching", *outcome],
+        rows["crowd"],
+    )
+    header = [
+        "Model",
+        "Frames",
+        "Round trip",
+        "In the daemon",
+        "Network alone",
+        "Daemon's overhead",
+        "Empty imagezmq trip",
+    ]
+    print_markdown("Medians in ms", header, rows["overhead"])
 
 
 if __name__ == "__main__":

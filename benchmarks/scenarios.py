@@ -14,7 +14,8 @@ from edgetailor.method import Method
 from edgetailor.replay import Stream, read_stream
 from edgetailor_models.bundle import Bundle
 from edgetailor_models.scores import score
-from trials import print_markdown, start_replay
+from tables import print_markdown
+from trials import start_replay
 
 PASSES = 20
 LIVE_FPS = 200
@@ -62,7 +63,7 @@ def passes(bundle: Bundle, stream: Stream) -> None:
     replay, rows, spent = start_replay(bundle), [], 0
     for number in range(1, PASSES + 1):
         scores = score(np.array([replay.step(frame).class_id for frame in stream.images]), stream.labels)
-        spent, before = replay.pipeline.status()["learner"]["macs"], spent
+        spent, before = replay.status()["learner"]["macs"], spent
         learning = (spent - before) / bundle.manifest.full_macs / len(stream.images)
         rows.append([number, *scores, f"{learning:.2f}", psutil.Process().memory_info().rss // 2**20])
     print_markdown("Repeated passes", ["Pass", "Top-1", "Mean recall", "Tail recall", "Learning", "Memory, MB"], rows)

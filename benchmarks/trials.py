@@ -2,7 +2,6 @@
 
 import hashlib
 import pickle
-from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
@@ -72,7 +71,7 @@ def run_trial(trial: Trial) -> Outcome:
                 results[-1].frame_id, manifest.classes[(stream.labels[index] + slip) % len(manifest.classes)]
             )
     answers = columns(results)
-    learner = replay.pipeline.status()["learner"]
+    learner = replay.status()["learner"]
     return Outcome(
         {name: answers[name] for name in ("class_id", "steady_class_id", "unknown")},
         stream.labels,
@@ -91,9 +90,3 @@ def run_all(trials: list[Trial], cache: Path, jobs: int) -> list[Outcome]:
         for trial, outcome in zip(missing, pool.map(run_trial, missing), strict=True):
             files[trial].write_bytes(pickle.dumps(outcome))
     return [pickle.loads(files[trial].read_bytes()) for trial in trials]
-
-
-def print_markdown(title: str, header: list[str], rows: Iterable[Iterable[object]]) -> None:
-    print(f"\n### {title}\n")
-    for row in [header, ["---"] * len(header), *rows]:
-        print("| " + " | ".join(f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row) + " |")

@@ -7,11 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from edgetailor.method import Method
-from edgetailor_models.architectures import INPUT_SIZE
 from edgetailor_models.building import train_bundle
-from edgetailor_models.folders import Labelled, read_folder
-from edgetailor_models.training import Recipe
-from trials import print_markdown, start_replay
+from edgetailor_models.folders import read_folder
+from edgetailor_models.labelled import Labelled
+from edgetailor_models.preprocess import Framing
+from edgetailor_models.recipe import Recipe
+from tables import print_markdown
+from trials import start_replay
+
+FRAMING = Framing.rgb(32)
 
 
 def main() -> None:
@@ -22,8 +26,8 @@ def main() -> None:
     parser.add_argument("--arch", default="resnet20")
     parser.add_argument("--epochs", type=int, default=2)
     options = parser.parse_args()
-    train = read_folder(options.train, INPUT_SIZE)
-    test = read_folder(options.test, INPUT_SIZE, train.classes)
+    train = read_folder(options.train, FRAMING)
+    test = read_folder(options.test, FRAMING, train.classes)
     noise = np.random.default_rng(0).integers(256, size=(200, *test.images.shape[1:]), dtype=np.uint8)
     rows = []
     for name in options.leave_out:
@@ -31,7 +35,13 @@ def main() -> None:
         kept = train.subset(np.flatnonzero(train.labels != absent))
         kept = Labelled(kept.images, kept.labels - (kept.labels > absent), [c for c in train.classes if c != name])
         with tempfile.TemporaryDirectory() as folder:
-            bundle = train_bundle(kept, options.arch, Recipe(options.epochs), Path(folder, "bundle"), lambda *_: None)
+            bundle = train_bundle(
+                kept.hold_out(),
+                FRAMING,
+                Recipe(options.arch, options.epochs, exits=False),
+                Path(folder, "bundle"),
+                lambda *_: None,
+            )
             replay = start_replay(bundle, Method.FROZEN)
         groups = [test.images[test.labels == absent], test.images[test.labels != absent], noise]
         rows.append([name, *(100 * float(np.mean([replay.step(frame).unknown for frame in g])) for g in groups)])

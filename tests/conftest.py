@@ -1,3 +1,6 @@
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +10,8 @@ from PIL import Image
 from edgetailor.demo_feed import digits
 from edgetailor.launch import running_daemon
 from edgetailor_models.building import train_bundle
-from edgetailor_models.training import Recipe
+from edgetailor_models.preprocess import Framing
+from edgetailor_models.recipe import Recipe
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -28,13 +32,13 @@ def field():
 @pytest.fixture(scope="session")
 def bundle(lab, tmp_path_factory):
     out = tmp_path_factory.mktemp("bundle") / "tiny"
-    return train_bundle(lab, "mafdnet-tiny", Recipe(10), out, lambda *_: None)
+    return train_bundle(lab.hold_out(), Framing.rgb(32), Recipe("mafdnet-tiny", 10), out, lambda *_: None)
 
 
 @pytest.fixture(scope="session")
 def frozen(bundle):
-    """A client of one daemon that doesn't learn."""
-    with running_daemon(bundle.path, "--method", "frozen") as client:
+    """A client of one daemon that doesn't learn, and computes exactly."""
+    with running_daemon(bundle.path, "--method", "frozen", settings='[serving]\nengine = "float32"') as client:
         yield client
 
 
@@ -45,3 +49,10 @@ def folder(field, tmp_path):
         (tmp_path / "data" / str(label)).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(tmp_path / "data" / str(label) / f"{number}.png")
     return tmp_path / "data"
+
+
+@pytest.fixture
+def short_path():
+    """pytest's own folders are too long for a socket."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)

@@ -1,12 +1,18 @@
 import io
+import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from edgetailor.demo_feed import CONDITIONS
+from edgetailor.launch import paced
+
+ROOT = Path(__file__).parent.parent
+FROZEN = ("--method", "frozen")
 
 
 def encoded(pixels, kind="PNG", **options):
@@ -38,3 +44,29 @@ def eventually(check, seconds=90):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.05)
     return result
+
+
+def free_port():
+    """With the next one free too, for the control socket."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as first, socket.socket() as second:
+            port = first.getsockname()[1]
+            try:
+                second.bind(("127.0.0.1", port + 1))
+                return port
+            except OSError:
+                continue
+
+
+def adapt(client, frames, camera="gate", updates=1):
+    """Streams until the camera has had this many versions."""
+
+    def versions():
+        list(client.stream(paced(frames[:200], 400), camera))
+        return [each for each in client.status()["cameras"][camera]["versions"] if each["version"]]
+
+    eventually(lambda: len(versions()) >= updates)
+
+
+def problems(client):
+    return "; ".join(client.status()["problems"])

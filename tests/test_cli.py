@@ -10,14 +10,10 @@ import onnxruntime
 import pytest
 
 from edgetailor.config import Config, load_config
-from edgetailor_models.architectures import build_network, load_checkpoint, network_of, weights_of
+from edgetailor_models.architectures import network_of
 from edgetailor_models.bundle import Bundle
-from edgetailor_models.errors import UserError
 from edgetailor_models.evaluation import run_all_exits
-from edgetailor_models.folders import read_folder
-from support import assert_refused, edgetailor, filmed
-
-ROOT = Path(__file__).parent.parent
+from support import ROOT, assert_refused, edgetailor, filmed
 
 
 def test_train_makes_a_bundle_and_never_overwrites_one(folder, tmp_path):
@@ -36,27 +32,23 @@ def test_exported_weights_import_and_score_the_same(bundle, folder, field, tmp_p
     onnx, weights, spec = tmp_path / "net.onnx", tmp_path / "net.safetensors", bundle.manifest.input
     scaling = edgetailor("export", bundle.path, "--onnx", onnx, "--weights", weights).stdout.split()[-4:]
     logits = onnxruntime.InferenceSession(onnx).run(None, {"image": spec.normalise(field.images[:5])})[0]
-    np.testing.assert_allclose(logits, run_all_exits(network_of(bundle), spec, field.images[:5]).logits[-1], atol=1e-3)
+    np.testing.assert_allclose(
+        logits, run_all_exits(network_of(bundle), spec, field.subset(np.arange(5))).logits[-1], atol=1e-3
+    )
 
     common = ["import", weights, "--data", folder, *scaling, "--out", tmp_path / "again"]
     assert_refused(edgetailor(*common, "--arch", "resnet20"), "--arch")
     assert edgetailor(*common, "--arch", "mafdnet-tiny").returncode == 0
-    reports = [edgetailor("evaluate", path, folder).stdout for path in (bundle.path, tmp_path / "again")]
+    reports = [
+        edgetailor("evaluate", path, folder, "--report", tmp_path / "report").stdout
+        for path in (bundle.path, tmp_path / "again")
+    ]
     first, second = (float(re.search(r"exit 3\s+([\d.]+)", report)[1]) for report in reports)
     assert first == pytest.approx(second, abs=1) and first > 90
-
-
-def test_a_resnet_checkpoint_loads_by_torchvision_names(tmp_path):
-    import torch
-
-    source, network = build_network("resnet20", 10), build_network("resnet20", 10)
-    named = {re.sub(r"stages.0.(head.)?", "", k).replace("classifier", "fc"): v for k, v in source.state_dict().items()}
-    assert {"fc.bias", "layer2.0.downsample.0.weight"} < named.keys()
-    torch.save(named, tmp_path / "net.pt")
-    load_checkpoint(network, tmp_path / "net.pt")
-    np.testing.assert_equal(weights_of(network), weights_of(source))
-    with pytest.raises(UserError, match="one folder for each"):
-        load_checkpoint(build_network("resnet20", 9), tmp_path / "net.pt")
+    found = json.loads((tmp_path / "report/report.json").read_text())
+    assert np.sum(found["confusion"]) == 120 and found["exits"][0]["mean_ms"] < found["exits"][2]["mean_ms"]
+    np.testing.assert_allclose(found["ladder"][0]["recall"], np.diagonal(found["confusion"]) / 12 * 100)
+    assert {file.stem for file in (tmp_path / "report").glob("*.png")} == {"cost", "recall", "confusion"}
 
 
 def test_replay_is_repeatable_and_blind_to_labels(bundle, field, tmp_path):
@@ -71,25 +63,9 @@ def test_replay_is_repeatable_and_blind_to_labels(bundle, field, tmp_path):
     np.testing.assert_equal(scored, bare)
     accuracy = 100 * np.mean(scored["class_id"] == labels)
     assert accuracy > 60 and f"{accuracy:.1f}" in reports[0] and len(scored["steady_class_id"]) == 500
-    np.savez(tmp_path / "floats.npz", images=frames / 255)
+    np.savez(tmp_path / "floats.npz", images=frames / 1)
     assert_refused(edgetailor("replay", bundle.path, tmp_path / "floats.npz"), "uint8")
     assert_refused(edgetailor("replay", bundle.path, bundle.path / "manifest.json"), "numpy.savez")
-
-
-@pytest.mark.parametrize(
-    "damage, message",
-    [
-        (lambda root: (root / "3" / "bad.jpg").write_bytes(b"x"), "bad.jpg is not a readable image"),
-        (lambda root: (root / "empty").mkdir(), "empty holds no images"),
-        (lambda root: (root / "3" / "train").mkdir(), "3 holds folders"),
-        (lambda root: [file.unlink() for file in sorted((root / "3").iterdir())[1:]], "at least two"),
-        (shutil.rmtree, "is not a folder"),
-    ],
-)
-def test_a_bad_data_folder_is_named(folder, damage, message):
-    damage(folder)
-    with pytest.raises(UserError, match=message):
-        read_folder(folder, 32)
 
 
 @pytest.mark.parametrize(
@@ -125,13 +101,13 @@ def test_a_bad_config_names_the_fix(bundle, tmp_path, text, words):
 
 
 def test_a_config_saved_on_windows_reads_the_same(tmp_path):
-    (file := tmp_path / "config.toml").write_bytes(b"\xef\xbb\xbf[budget]\r\nmean_macs = 30_000_000\r\n")
+    (file := tmp_path / "config.toml").write_bytes(b"\xef\xbb\xbf [ budget ]\r\n\r\n\tmean_macs=30_000_000  \r\n")
     assert load_config(file).budget.mean_macs == 30e6
 
 
 def test_the_documented_config_is_the_default(tmp_path):
     (file := tmp_path / "config.toml").write_text(
-        (ROOT / "docs/daemon.md").read_text().split("```toml")[1].split("```")[0]
+        (ROOT / "docs/configuration.md").read_text().split("```toml")[1].split("```")[0]
     )
     assert load_config(file) == Config()
 

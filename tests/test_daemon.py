@@ -42,7 +42,7 @@ def dealer(frozen):
 
 
 def test_served_answers_match_pytorch(frozen, bundle, field):
-    outputs = run_all_exits(network_of(bundle), bundle.manifest.input, field.images)
+    outputs = run_all_exits(network_of(bundle), bundle.manifest.input, field)
     taken = exits_taken(bundle.manifest.ladder[0].thresholds, outputs.confidence)
     results = list(frozen.stream(field.images))
     chosen = taken, np.arange(len(taken))
@@ -70,7 +70,8 @@ def test_a_buffer_may_be_reused_as_soon_as_it_is_submitted(frozen, field):
     for frame in large:
         buffer[:] = frame
         pending.append(frozen.submit(buffer))
-    assert [each.result().confidence for each in pending[::-1]] == [frozen.classify(x).confidence for x in large[::-1]]
+    expected = [frozen.classify(frame).confidence for frame in large]
+    assert [each.result().confidence for each in pending[::-1]] == pytest.approx(expected[::-1], abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +96,7 @@ def test_a_bad_frame_gets_a_typed_error_and_disturbs_no_other(frozen, field, fra
     answered = frozen.status()["frames"]
     before, error, after = frozen.stream([field.images[0], frame, field.images[0]])
     assert type(error) is kind and cause in str(error)
-    assert (after.confidence, after.frame_id) == (before.confidence, before.frame_id + 1)
+    assert (after.confidence, after.frame_id) == (pytest.approx(before.confidence, abs=1e-5), before.frame_id + 1)
     assert eventually(lambda: frozen.status()["frames"] == answered + 2)
 
 
@@ -114,15 +115,19 @@ def test_a_bad_frame_gets_a_typed_error_and_disturbs_no_other(frozen, field, fra
         ([GOOD, bytes(12), b"more"], "bad_message", 7),
         ([GOOD | {"camera": "x" * 129}, bytes(12)], "bad_message", 7),
         ([GOOD | {"captured": "noon"}, bytes(12)], "bad_message", 7),
+        ([GOOD | {"deadline_ms": -1}, bytes(12)], "bad_message", 7),
+        ([GOOD | {"op": "pause"}], "bad_message", 7),
+        ([GOOD, *[b""] * 5000], "bad_message", 7),
+        ([GOOD | {"shrunk": [9, "x"]}, bytes(12)], "bad_message", 7),
         ([GOOD, bytes(11)], "bad_frame", 7),
     ],
 )
 def test_a_malformed_message_gets_a_typed_error(dealer, parts, code, request_id):
     dealer.send_multipart([part if isinstance(part, bytes) else msgpack.packb(part) for part in parts])
     dealer.send_multipart([msgpack.packb(GOOD), bytes(12)])
-    refusal, answer = (msgpack.unpackb(dealer.recv()) for _ in range(2))
+    refusal, answer = sorted((msgpack.unpackb(dealer.recv()) for _ in range(2)), key=lambda reply: "result" in reply)
     assert (refusal["error"]["code"], refusal["id"]) == (code, request_id)
-    assert answer["result"].keys() == set(sdk.Result._fields)
+    assert answer["result"].keys() >= set(sdk.Result._fields)
 
 
 def test_a_client_that_never_reads_blocks_nobody(frozen, dealer, field):
@@ -136,8 +141,10 @@ def test_sockets_and_state_are_private(frozen):
     assert [stat.S_IMODE(Path(path + end).stat().st_mode) & 0o077 for end in ("", ".control", ".state")] == [0, 0, 0]
 
 
-def test_a_second_daemon_cannot_take_the_socket(frozen, bundle, field):
+def test_a_second_daemon_cannot_take_the_socket_or_the_state(frozen, bundle, field):
     assert_refused(edgetailor("serve", bundle.path, "--endpoint", frozen.endpoint), "another daemon")
+    state = frozen.status()["state"]["folder"]
+    assert_refused(edgetailor("serve", bundle.path, "--endpoint", frozen.endpoint + "2", "--state", state), "is using")
     with Client(frozen.endpoint) as client:
         assert client.classify(field.images[0]).class_id == field.labels[0]
 
@@ -194,15 +201,16 @@ def test_the_live_daemon_adapts_and_outlives_its_learner(bundle, field, method):
 
         os.kill(status["learner"]["pid"], signal.SIGKILL)
         eventually(lambda: client.classify(frames[0]).model_version == 0)
+        assert "learner is not running" in client.status()["problems"][0]
         eventually(lambda: accuracy() > 0.65)
 
 
 def test_shadow_mode_learns_but_answers_frozen(bundle, frozen, field):
     frames, _ = filmed(field, "fog", 300)
-    with running_daemon(bundle.path, "--shadow") as client:
+    with running_daemon(bundle.path, "--shadow", settings='[serving]\nengine = "float32"') as client:
         eventually(lambda: [*client.stream(frames)] and client.status()["cameras"]["default"].get("disagreement"))
         results = list(client.stream(frames))
-    assert [r.confidence for r in results] == [r.confidence for r in frozen.stream(frames)]
+    assert [r.confidence for r in results] == pytest.approx([r.confidence for r in frozen.stream(frames)], abs=1e-4)
     assert {result.model_version for result in results} == {0}
 
 
@@ -220,6 +228,7 @@ def test_a_label_is_checked_counted_and_kept_over_a_kill(bundle, field, tmp_path
         client.correct(result.frame_id, result.label)
         assert eventually(lambda: client.status()["cameras"]["gate"].get("frozen_accuracy")) == 1
         os.kill(client.status()["pid"], signal.SIGKILL)
-    (tmp_path / "labels" / "0.png").write_bytes(b"damaged")
+    (tmp_path / "labels" / f"{0:020}.label").write_bytes(b"damaged")
     with running_daemon(bundle.path, "--state", str(tmp_path)) as client:
         assert eventually(lambda: corrections(client)) == 1
+        assert "1 of the labels cannot be used" in client.status()["problems"][0]

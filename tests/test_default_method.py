@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from edgetailor.config import Config, Learning
+from edgetailor.learning.conditions import Condition
+from edgetailor.learning.default import DefaultMethod
 from edgetailor.learning.guard import Evidence, Guard, Reader
-from edgetailor.learning.spectra import Spectra
-from edgetailor.learning.tailor import Parts, Tailor
-from edgetailor.learning.tracker import Condition
+from edgetailor.learning.messages import Correction
+from edgetailor.learning.tailor import Parts
 from edgetailor.learning.workbench import Workbench
 from edgetailor.replay import Replay, columns
 from support import filmed
@@ -30,7 +31,7 @@ def accuracy(answers, labels, last=300):
 
 
 def learner(replay):
-    return replay.pipeline.status()["learner"]
+    return replay.status()["learner"]
 
 
 def as_bytes(frames):
@@ -135,7 +136,7 @@ def test_labels_teach_what_statistics_cannot(bundle, field):
             replay.correct(result.frame_id, str(rng.integers(10) if rng.random() < 0.1 else label))
     called = columns(answers)["class_id"][-700:]
     assert np.mean(called[labels[-700:] == 7] == 1) > 0.5 and np.mean(called == wanted[-700:]) > 0.8
-    camera = replay.pipeline.status()["cameras"]["gate"]
+    camera = replay.status()["cameras"]["gate"]
     assert camera["adapted_accuracy"] > camera["frozen_accuracy"] and camera["disagreement"] > 0.5
 
 
@@ -149,5 +150,40 @@ def test_the_guard_names_what_is_wrong_with_an_update(bundle, field):
     assert "labelled frames" in guard.judge(collapsed).objection
     assert "held-back" in unlabelled.judge(blurred, live=True).objection
     assert unlabelled.judge({}).objection and not unlabelled.judge({}, live=True).objection
-    tailor = Tailor(bench, Spectra(32), Parts())
+    tailor = DefaultMethod(bench, Parts())._tailor
     assert [tailor.has_collapsed(Condition("", None), weights) for weights in (collapsed, {})] == [True, False]
+
+
+def test_a_label_that_is_taken_back_leaves_no_trace(replay, field):
+    answers = play(replay, field.images[:200])
+    sevens = answers["frame_id"][field.labels[:200] == 7]
+    for frame_id in sevens:
+        replay.correct(frame_id, "1")
+    rest, was_seven = field.images[200:], field.labels[200:] == 7
+    assert np.mean(play(replay, rest)["class_id"][was_seven] == 1) > 0.5
+    replay.exchange.corrections.extend(Correction(frame_id, "gate", field.images[0], None) for frame_id in sevens)
+    assert np.mean(play(replay, rest)["class_id"][was_seven] == 7) > 0.85
+
+
+def test_a_new_learner_recalls_each_condition_from_its_memory(replay, bundle, field):
+    night, labels = filmed(field, "night", 1200)
+    play(replay, [*night, *field.images[:200]])
+    replay.exchange.wanted_memories.append("gate")
+    play(replay, field.images[200:220])
+    again = Replay(bundle, Config())
+    again._learner.recall(replay.exchange.memories["gate"])
+    assert accuracy(play(again, night[:200]), labels[:200], last=150) > 0.8
+    assert "updated" not in learner(again)["event_counts"]
+
+
+def test_a_seeded_bundle_starts_adapted_and_can_still_go_back(replay, bundle, field, tmp_path):
+    frames, labels = filmed(field, "fog", 700)
+    play(replay, frames)
+    seeded = bundle.copy_with_seed(
+        replay.pipeline.cameras.by_name["gate"].lineage.model.version.weights, tmp_path / "b"
+    )
+    assert accuracy(play(Replay(seeded, FROZEN), frames[:100]), labels[:100]) > 0.8
+    fresh = Replay(seeded, Config())
+    assert accuracy(play(fresh, frames[:100]), labels[:100]) > 0.8
+    clear, frozen = (play(run, field.images[:300], "clear") for run in (fresh, Replay(bundle, FROZEN)))
+    np.testing.assert_array_equal(clear["confidence"][-200:], frozen["confidence"][-200:])

@@ -11,11 +11,14 @@ from PIL import Image
 
 from edgetailor.serving.decoding import decode_frame
 from edgetailor_client import BadMessage, EdgetailorError
-from edgetailor_client.frames import encode_frame
+from edgetailor_client.errors import StaleShrink
+from edgetailor_client.frames import as_array_or_file, encode_frame
 from edgetailor_client.protocol import pack_error, pack_reply, pack_request, result_of, unpack
 from edgetailor_models.folders import read_folder
+from edgetailor_models.preprocess import Framing
 from support import encoded
 
+FRAMING = Framing.rgb(32)
 PICTURE = np.asarray(
     Image.fromarray(np.random.default_rng(0).integers(256, size=(9, 12, 3), dtype=np.uint8)).resize((400, 300))
 )
@@ -35,9 +38,9 @@ values = st.recursive(
 )
 
 
-def received(frame, colour="rgb"):
-    fields, payload = encode_frame(frame, colour)
-    return decode_frame(unpack(pack_request(1, "classify", fields)), payload, 32)
+def received(frame, colour="rgb", shrink_to=0):
+    fields, payload = encode_frame(*as_array_or_file(frame, colour), shrink_to)
+    return decode_frame(unpack(pack_request(1, "classify", fields)), payload, FRAMING)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +57,8 @@ def received(frame, colour="rgb"):
     ids=["bgr view", "fortran", "crop", "floats", "png", "png with alpha", "pil"],
 )
 def test_forms_of_one_picture_agree(frame, colour):
-    np.testing.assert_array_equal(received(frame, colour), received(PICTURE))
+    for shrink_to in (0, 32):
+        np.testing.assert_array_equal(received(frame, colour, shrink_to), received(PICTURE))
 
 
 def test_grey_agrees_across_depths():
@@ -75,7 +79,11 @@ def test_exif_orientation_is_undone_in_serving_and_training(orientation, tmp_pat
     file = encoded(np.ascontiguousarray(STORED_AS[orientation](PICTURE)), exif=exif)
     (tmp_path / "fox").mkdir()
     (tmp_path / "fox" / "PHOTO.PNG").write_bytes(file)
-    for frame in (received(file), received(Image.open(io.BytesIO(file))), read_folder(tmp_path, 32, ["fox"]).images[0]):
+    for frame in (
+        received(file),
+        received(Image.open(io.BytesIO(file))),
+        read_folder(tmp_path, FRAMING, ["fox"]).images[0],
+    ):
         np.testing.assert_array_equal(frame, received(PICTURE))
 
 
@@ -109,12 +117,12 @@ def test_any_header_is_a_map_or_a_typed_error(data):
 @given(
     st.sampled_from(["rgb", "bgr", "encoded"]) | values,
     st.lists(st.integers(-1, 4), max_size=4) | values,
-    st.sampled_from(["uint8", "float32"]) | values,
+    st.sampled_from(["uint8", "uint16", "int32", "float32"]) | values,
     st.binary(max_size=48),
 )
 def test_any_frame_is_decoded_or_a_typed_error(layout, shape, dtype, payload):
     try:
-        frame = decode_frame({"format": layout, "shape": shape, "dtype": dtype}, payload, 32)
+        frame = decode_frame({"format": layout, "shape": shape, "dtype": dtype}, payload, FRAMING)
     except EdgetailorError as error:
         assert error.code in ("bad_message", "bad_frame", "undecodable_image", "too_large")
     else:
@@ -129,3 +137,14 @@ def test_a_damaged_file_is_decoded_or_a_typed_error(kind, place, value):
         assert received(file).shape == (32, 32, 3)
     except EdgetailorError as error:
         assert error.code in ("undecodable_image", "too_large")
+
+
+@given(st.integers(1, 700), st.integers(1, 60), st.sampled_from([(), (1,), (3,)]))
+def test_shrinking_in_the_client_changes_no_pixel(height, width, channels):
+    frame = np.random.default_rng(height).integers(256, size=(height, width, *channels), dtype=np.uint8)
+    np.testing.assert_array_equal(received(frame, shrink_to=32), received(frame))
+
+
+def test_a_frame_shrunk_for_another_model_is_not_answered():
+    with pytest.raises(StaleShrink):
+        received(PICTURE, shrink_to=16)

@@ -7,6 +7,8 @@ from scipy import ndimage
 from torch.utils.flop_counter import FlopCounterMode
 
 from edgetailor.learning.buffers import TailBuffer
+from edgetailor.learning.conditions import Condition
+from edgetailor.learning.default import DefaultMethod
 from edgetailor.learning.messages import Sighting
 from edgetailor.learning.objectives import balanced_focal_loss, class_balance, mmd
 from edgetailor.learning.paper import PaperMethod
@@ -14,11 +16,11 @@ from edgetailor.learning.rehearsal import ridge_fit
 from edgetailor.learning.smote import balanced_batch
 from edgetailor.learning.spectra import Spectra
 from edgetailor.learning.statistics import estimate_mix, expected_moments, matched_statistics, matching
-from edgetailor.learning.tailor import ROUNDS, Parts, Tailor
-from edgetailor.learning.tracker import Condition
+from edgetailor.learning.tailor import ROUNDS, Parts
 from edgetailor.learning.twin import TwinFitter
 from edgetailor.learning.workbench import Workbench
 from edgetailor.serving.steady import SteadyFilter
+from edgetailor_models.preprocess import Framing
 from edgetailor_models.strangeness import ClassGeometry
 
 seeds = st.integers(0, 999)
@@ -105,13 +107,16 @@ def test_ridge_fit_runs_from_the_data_to_the_prior(seed):
 
 @given(seeds)
 def test_the_spectrum_inverts(seed):
-    frames, spectra = np.random.default_rng(seed).integers(256, size=(2, 32, 32, 3), dtype=np.uint8), Spectra(32)
+    frames, spectra = (
+        np.random.default_rng(seed).integers(256, size=(2, 32, 32, 3), dtype=np.uint8),
+        Spectra(Framing.rgb(32)),
+    )
     np.testing.assert_allclose(spectra.invert(spectra.transform(frames)), frames, atol=1e-2)
 
 
 @pytest.mark.parametrize("gain, noise", [(1, 0), (0.3, 0), (1, 15), (0.4, 8)])
 def test_the_twin_tells_gain_from_noise_without_pairs(gain, noise):
-    rng, spectra = np.random.default_rng(0), Spectra(32)
+    rng, spectra = np.random.default_rng(0), Spectra(Framing.rgb(32))
     texture = sum(
         ndimage.gaussian_filter(rng.normal(size=(500, 32, 32, 3)), (0, s, s, 0)) * s**1.5 for s in (0.5, 1, 3)
     )
@@ -145,7 +150,7 @@ def test_the_serving_shortcut_for_unknown_agrees_with_the_distance(seed):
 
 def test_the_meter_agrees_with_torchs_flop_counter(bundle, field):
     def default_round(bench):
-        tailor, no_labels = Tailor(bench, Spectra(32), Parts()), np.array([])
+        tailor, no_labels = DefaultMethod(bench, Parts())._tailor, np.array([])
         practice = lambda: tailor.by_rehearsal(Condition("", None), field.images[:96], ROUNDS[-1])  # noqa: E731
         return lambda: tailor.take_steps(practice(), no_labels, no_labels)
 

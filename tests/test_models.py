@@ -4,47 +4,54 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgetailor.serving.cascade import run_cascade
-from edgetailor.serving.engine import OnnxEngine
-from edgetailor_models.architectures import ARCHITECTURES, build_network, load_weights, network_of, weights_of
-from edgetailor_models.calibration import NEVER, exit_shares, exits_taken, fit_ladder, thresholds_for
+from edgetailor_models.architectures import build_network, network_of, weights_of
+from edgetailor_models.calibration import exit_shares, exits_taken, fit_ladder, thresholds_for
 from edgetailor_models.errors import UserError
 from edgetailor_models.evaluation import run_all_exits
-from edgetailor_models.losses import content_loss, exits_cross_entropy, fusion_loss
-from edgetailor_models.packing import pack
-from edgetailor_models.preprocess import InputSpec
-from edgetailor_models.staged import IMAGE
-from edgetailor_models.training import Recipe, Trainer
+from edgetailor_models.losses import content_loss, distillation_loss, fusion_loss
+from edgetailor_models.mafdnet import Block
+from edgetailor_models.preprocess import Framing, InputSpec
+from edgetailor_models.presets import PRESETS
+from edgetailor_models.recipe import Recipe
+from edgetailor_models.staged import IMAGE, Exit
+from edgetailor_models.training import Objective, Trainer
+
+FRAMING = Framing.rgb(32)
 
 
-@pytest.mark.parametrize("arch", ARCHITECTURES)
-def test_the_engine_matches_torch_at_every_exit_with_patched_weights(arch, lab, tmp_path):
-    torch.manual_seed(0)
-    network, spec = build_network(arch, 10), InputSpec.fitted_to(lab.images)
-    bundle = pack(network, arch, spec, *lab.balanced_sample(60).hold_out(), tmp_path / "bundle")
-    rng = np.random.default_rng(0)
-    changes = {name: w * rng.uniform(1, 2, w.shape).astype(np.float32) for name, w in bundle.weights.items()}
-    load_weights(network, changes)
-    carry = {IMAGE: spec.normalise(lab.images[:3])}
-    served = [stage(carry)[0] for stage in OnnxEngine(bundle).compile(changes)]
-    np.testing.assert_allclose(served, run_all_exits(network, spec, lab.images[:3]).logits, rtol=1e-3, atol=1e-4)
-    millions = [round(stage.macs / 1e6) for stage in bundle.manifest.stages]
-    assert millions == {"mafdnet": [13, 29, 42, 47, 56, 59], "mafdnet-tiny": [6, 8, 10], "resnet20": [41]}[arch]
+def losses_of(arch, framing=FRAMING, **switches):
+    network = build_network(arch, 10, framing).train()
+    images = torch.randn(2, 3, *framing.shape[:2], generator=torch.Generator().manual_seed(0))
+    Objective(network, Recipe(arch, 1, **switches))(images, torch.arange(2)).backward()
+    return network, [name for name, weight in network.named_parameters() if weight.grad is None]
 
 
-def test_a_confident_frame_never_reaches_later_stages(bundle, field):
-    first = OnnxEngine(bundle).compile({})[0]
-    image = bundle.manifest.input.normalise(field.images[:1])
-    assert run_cascade([first, None, None], image, [0.2, 0, 0]).exit == 0
-    with pytest.raises(TypeError):
-        run_cascade([first, None, None], image, [NEVER, 0, 0])
+@pytest.mark.parametrize("arch", [name for name in PRESETS if "imagenet-" not in name])
+def test_the_three_losses_reach_every_weight_of_each_preset(arch):
+    assert losses_of(arch, Framing.rgb(64 if "imagenet" in arch else 32))[1] == []
 
 
-def test_the_three_losses_reach_every_weight_of_mafdnet():
-    network = build_network("mafdnet", 10).train()
-    carry = {IMAGE: torch.randn(4, 3, 32, 32, generator=torch.Generator().manual_seed(0))}
-    (exits_cross_entropy(list(network.exits(carry)), torch.arange(4)) + network.auxiliary_loss(carry)).backward()
-    assert [name for name, weight in network.named_parameters() if weight.grad is None] == []
+def test_the_ablations_remove_what_they_name():
+    def parts(arch):
+        blocks = [each for each in build_network(arch, 10, FRAMING).modules() if isinstance(each, Block)]
+        return any(b.fuses for b in blocks), any(b.skips for b in blocks), len(blocks[-1].layers)
+
+    assert [parts(f"mafdnet{end}") for end in ("", "-bf", "-nf", "-growing")] == [
+        (True, True, 4),
+        (False, True, 4),
+        (True, False, 4),
+        (True, True, 12),
+    ]
+    assert {name.split(".")[0] for name in losses_of("mafdnet-tiny", content_loss=False)[1]} == {"decoders"}
+    network, carry = build_network("mafdnet-tiny", 10, FRAMING).train(), {IMAGE: torch.randn(4, 3, 32, 32)}
+    list(network.exits(carry))
+    assert network.auxiliary_loss(carry, content=False) > network.auxiliary_loss(carry, False, False) == 0
+
+
+def test_distillation_teaches_early_exits_and_leaves_the_last_alone():
+    early, last = (torch.tensor([logits], requires_grad=True) for logits in ([0.0, 0.0], [4.0, 0.0]))
+    distillation_loss([Exit(early, None), Exit(last, None)]).backward()
+    assert early.grad[0, 0] < 0 < early.grad[0, 1] and last.grad is None
 
 
 @pytest.mark.parametrize("difference, loss", [(0.05, 0), (-0.5, 0.125), (3, 2.5)])
@@ -77,7 +84,7 @@ def test_default_thresholds_lose_at_most_half_a_point(seed):
 
 
 def test_the_trained_model_is_accurate_on_new_images(bundle, field):
-    outputs = run_all_exits(network_of(bundle), bundle.manifest.input, field.images)
+    outputs = run_all_exits(network_of(bundle), bundle.manifest.input, field)
     assert (outputs.predictions == field.labels).mean(1).min() > 0.85
 
 
@@ -86,8 +93,10 @@ def test_a_resumed_run_equals_an_unbroken_one(lab, tmp_path):
 
     def train(checkpoint, on_step=lambda *_: None, epochs=2):
         torch.manual_seed(0)
-        network = build_network("mafdnet-tiny", 10)
-        Trainer(network, data, InputSpec.fitted_to(data.images), Recipe(epochs)).run(tmp_path / checkpoint, on_step)
+        network = build_network("mafdnet-tiny", 10, FRAMING)
+        Trainer(network, data, InputSpec.fitted_to(FRAMING, data.images), Recipe("mafdnet-tiny", epochs)).run(
+            tmp_path / checkpoint, on_step
+        )
         return weights_of(network)
 
     def interrupt(epochs_done, loss):

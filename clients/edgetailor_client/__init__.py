@@ -1,24 +1,33 @@
-"""The edgetailor SDK."""
+"""The edgetailor SDK. The asyncio client is in `edgetailor_client.aio`."""
 
 from edgetailor_client.client import Client, Pending
 from edgetailor_client.errors import (
     BadFrame,
     BadMessage,
+    Dropped,
     EdgetailorError,
+    Forbidden,
     FrameExpired,
     InternalError,
+    Refused,
     Timeout,
     TooLarge,
     UndecodableImage,
     UnknownLabel,
     UnsupportedVersion,
 )
-from edgetailor_client.protocol import Result
+from edgetailor_client.feed import Feed
+from edgetailor_client.protocol import Notice, Result
 
 __all__ = [
     "BadFrame",
     "BadMessage",
     "Client",
+    "Dropped",
+    "Feed",
+    "Forbidden",
+    "Notice",
+    "Refused",
     "EdgetailorError",
     "FrameExpired",
     "InternalError",

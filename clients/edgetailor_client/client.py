@@ -1,32 +1,42 @@
 """The blocking and pipelined client."""
 
-import time
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from edgetailor_client.channel import Channel
-from edgetailor_client.endpoints import control_endpoint, default_endpoint
-from edgetailor_client.errors import BadMessage, EdgetailorError, Timeout
-from edgetailor_client.frames import Colour, Frame, encode_frame
-from edgetailor_client.protocol import MAX_CAMERA_NAME, Message, Result
+from edgetailor_client.core import Core, Question
+from edgetailor_client.errors import EdgetailorError, Forbidden, StaleShrink, Timeout
+from edgetailor_client.feed import Feed
+from edgetailor_client.protocol import Message, Result
+
+if TYPE_CHECKING:
+    from edgetailor_client.frames import Colour, Frame
 
 
 class Pending:
     """A frame that has been sent. Dropping this object discards the answer."""
 
-    def __init__(self, channel: Channel, request_id: int) -> None:
-        self._channel, self._request_id = channel, request_id
+    def __init__(self, client: Client, question: Question, detach: bool) -> None:
+        self._client, self._question, self._channel = client, question, client._channel(client.endpoint)
         self._outcome: Result | EdgetailorError | None = None
+        self._request_id = 0
+        self._request_id = self._channel.send("classify", *question.message(client._shrink_to, detach))
+
+    def done(self) -> bool:
+        """Whether the reply has come. It never waits."""
+        return self._outcome is not None or self._channel.has_reply(self._request_id)
 
     def outcome(self) -> Result | EdgetailorError:
         """Wait for the result, or for the error that `result` would raise."""
         if self._outcome is None:
             try:
-                fields = self._channel.wait(self._request_id)
-                self._outcome = Result._make(map(fields.__getitem__, Result._fields))
+                self._outcome = self._client._result(self._wait())
             except EdgetailorError as error:
                 self._outcome = error
+            del self._question
         return self._outcome
 
     def result(self) -> Result:
@@ -34,35 +44,47 @@ class Pending:
             raise outcome
         return outcome
 
+    def _wait(self) -> Message:
+        try:
+            return self._channel.wait(self._request_id)
+        except StaleShrink:
+            return self._channel.wait(self._channel.send("classify", *self._question.message()))
+
     def __del__(self) -> None:
         self._channel.abandon(self._request_id)
 
 
-class Client:
+class Client(Core[Channel]):
     """A connection to a daemon, for use by one thread at a time. It reconnects by itself."""
 
-    def __init__(self, endpoint: str | None = None, timeout: float = 10.0) -> None:
-        if not timeout > 0:
-            raise ValueError("timeout must be a positive number of seconds")
-        self.endpoint = endpoint or default_endpoint()
-        self._control_endpoint, self._timeout = control_endpoint(self.endpoint), timeout
-        self._channels: list[Channel] = []
+    _channel_type = Channel
 
     def classify(
-        self, frame: Frame, camera: str = "default", *, colour: Colour = "rgb", captured: float | None = None
+        self,
+        frame: Frame,
+        camera: str = "default",
+        *,
+        colour: Colour = "rgb",
+        captured: float | None = None,
+        deadline_ms: float | None = None,
     ) -> Result:
-        """Answer one frame: an array, JPEG or PNG bytes, or a PIL image. `captured` is Unix time, now by default."""
-        return self.submit(frame, camera, colour=colour, captured=captured).result()
+        """Answer one frame: an array, JPEG or PNG bytes, or a PIL image.
+
+        `captured` is Unix time, now by default. With `deadline_ms`, the answer is the best reached in that time.
+        """
+        return Pending(self, Question(frame, camera, colour, captured, deadline_ms), detach=False).result()
 
     def submit(
-        self, frame: Frame, camera: str = "default", *, colour: Colour = "rgb", captured: float | None = None
+        self,
+        frame: Frame,
+        camera: str = "default",
+        *,
+        colour: Colour = "rgb",
+        captured: float | None = None,
+        deadline_ms: float | None = None,
     ) -> Pending:
-        """Send a frame without waiting for its answer."""
-        if not isinstance(camera, str) or len(camera) > MAX_CAMERA_NAME:
-            raise BadMessage(f"camera must be a string of 1 to {MAX_CAMERA_NAME} characters")
-        fields, payload = encode_frame(frame, colour)
-        fields["camera"], fields["captured"] = camera, time.time() if captured is None else float(captured)
-        return Pending(self._frames, self._frames.send("classify", fields, payload))
+        """Send a frame without waiting for its answer. Its buffer may be reused at once."""
+        return Pending(self, Question(frame, camera, colour, captured, deadline_ms), detach=True)
 
     def stream(
         self, frames: Iterable[Frame], camera: str = "default", *, colour: Colour = "rgb", window: int = 8
@@ -72,6 +94,8 @@ class Client:
         for frame in frames:
             try:
                 in_flight.append(self.submit(frame, camera, colour=colour))
+            except (Timeout, Forbidden):
+                raise
             except EdgetailorError as error:
                 in_flight.append(error)
             if len(in_flight) >= window:
@@ -79,37 +103,30 @@ class Client:
         yield from map(_settle, in_flight)
 
     def correct(self, frame_id: int, label: str) -> None:
-        """Give the true class of a recent frame."""
-        self._control.ask("correct", {"frame_id": int(frame_id), "label": label})
+        """Give the true class of a recent frame. Returns once that is on the daemon's disk."""
+        self.command("correct", frame_id=int(frame_id), label=label)
 
     def status(self) -> Message:
-        return self._control.ask("status", {})
+        return self.command("status")
 
-    def close(self) -> None:
-        for channel in self._channels:
-            channel.close()
+    def command(self, op: str, **fields: Any) -> Message:
+        """Any operation of the control socket, such as `command("rollback", camera="gate")`."""
+        channel = self._channel(self._operators_endpoint())
+        return channel.wait(channel.send(op, fields))
 
-    def __enter__(self) -> "Client":
+    def subscribe(self, camera: str | None = None, *, changes: bool = False, rare: bool = False) -> Feed:
+        """Results from now on, whoever sends the frames. With `changes` or `rare`, only those."""
+        return self._feed(camera, changes, rare)
+
+    def __enter__(self) -> Client:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    @cached_property
-    def _frames(self) -> Channel:
-        return self._open(self.endpoint)
-
-    @cached_property
-    def _control(self) -> Channel:
-        return self._open(self._control_endpoint)
-
-    def _open(self, endpoint: str) -> Channel:
-        self._channels.append(Channel(endpoint, self._timeout))
-        return self._channels[-1]
-
 
 def _settle(item: Pending | EdgetailorError) -> Result | EdgetailorError:
     outcome = item.outcome() if isinstance(item, Pending) else item
-    if isinstance(outcome, Timeout):
+    if isinstance(outcome, Timeout | Forbidden):
         raise outcome
     return outcome

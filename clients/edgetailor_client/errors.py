@@ -25,6 +25,24 @@ class TooLarge(EdgetailorError):
     code = "too_large"
 
 
+class Dropped(EdgetailorError):
+    """The daemon is overloaded, and went on to a newer frame."""
+
+    code = "dropped"
+
+
+class StaleShrink(EdgetailorError):
+    """The model's size changed. The SDK deals with this by sending the frame again."""
+
+    code = "stale_shrink"
+
+
+class Refused(EdgetailorError):
+    """A command that can't be carried out. Nothing has changed."""
+
+    code = "refused"
+
+
 class FrameExpired(EdgetailorError):
     code = "frame_expired"
 
@@ -35,6 +53,12 @@ class UnknownLabel(EdgetailorError):
 
 class InternalError(EdgetailorError):
     code = "internal"
+
+
+class Forbidden(EdgetailorError):
+    """Raised by the client alone, when its key or its user has no right to a socket."""
+
+    code = "forbidden"
 
 
 class Timeout(EdgetailorError, TimeoutError):

@@ -26,6 +26,22 @@ class Result(NamedTuple):
     steady_label: str
     steady_class_id: int
     unknown: bool
+    cut_short: bool
+
+    @classmethod
+    def of(cls, fields: Message) -> "Result":
+        return cls._make(map(fields.__getitem__, cls._fields))
+
+
+class Notice(NamedTuple):
+    """An item of the results feed."""
+
+    camera: str
+    result: Result
+    captured: float | None
+    changed: bool  # `steady_label` differs from that of the camera's frame before
+    rare: bool  # `label` is a class that this camera seldom sees
+    missed: int  # notices lost before this one, because the subscriber fell behind
 
 
 def pack_request(request_id: int, op: str, fields: Message) -> bytes:
@@ -37,7 +53,11 @@ def pack_reply(request_id: int | None, result: Message) -> bytes:
 
 
 def pack_error(request_id: int | None, error: EdgetailorError) -> bytes:
-    return msgpack.packb({"v": VERSION, "id": request_id, "error": {"code": error.code, "message": str(error)}})
+    return msgpack.packb({"v": VERSION, "id": request_id, "error": describe(error)})
+
+
+def describe(error: EdgetailorError) -> Message:
+    return {"code": error.code, "message": str(error).encode(errors="backslashreplace").decode()}
 
 
 def unpack(data: bytes | memoryview) -> Message:

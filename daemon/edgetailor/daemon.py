@@ -1,111 +1,148 @@
-"""Joins the sockets, the pipeline, the label store and the learner into a running service."""
+"""Joins the sockets, the state folder and a deployment into a running service."""
 
+import gc
+import itertools
 import logging
-import math
 import os
 import signal
+import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
 from edgetailor.config import Config
-from edgetailor.learning.link import LearnerLink
-from edgetailor.learning.messages import Correction
-from edgetailor.method import Method
-from edgetailor.serving.decoding import decode_frame
-from edgetailor.serving.gateway import Gateway, Reply
-from edgetailor.serving.pipeline import WAITING_CORRECTIONS, Pipeline
-from edgetailor.serving.sockets import bound_sockets, hold_lock
+from edgetailor.control.telemetry import Sensors, memory_mb
+from edgetailor.deployment import Deployment
+from edgetailor.operating.commands import Commands
+from edgetailor.operating.desk import Desk
+from edgetailor.operating.systemd import Notifier
+from edgetailor.serving.gateway import Gateway
+from edgetailor.serving.sockets import Sockets
+from edgetailor.state.files import hold_lock, make_folder
 from edgetailor.state.labels import LabelStore
-from edgetailor_client.errors import BadMessage, InternalError
-from edgetailor_client.protocol import MAX_CAMERA_NAME, Message
+from edgetailor_client.endpoints import home_folder
+from edgetailor_client.protocol import Message
+from edgetailor_models.allocator import keep_freed_memory
 from edgetailor_models.bundle import Bundle
 from edgetailor_models.errors import UserError
 
 log = logging.getLogger(__name__)
 
+WATCH_SECONDS = 0.5
+LOCK_SWITCH_SECONDS = 0.0002  # the longest that another thread may keep the serving one from the interpreter
+KEPT_FREE_BYTES = 32 * 2**20
+LIVE_SECTIONS = {"budget"}  # any other change needs a new deployment
+FIXED_SECTIONS = ("access", "telemetry")
+
 
 class Daemon:
-    def __init__(self, bundle: Bundle, config: Config, state: Path | None, stack: ExitStack) -> None:
-        self._started = time.monotonic()
-        # Frame numbers start from the clock, so a label meant for an earlier run can't land on another frame.
-        self._pipeline = Pipeline(bundle, config, first_frame_id=time.time_ns() // 1000)
-        self._size = bundle.manifest.input.size
-        frames, control = stack.enter_context(bound_sockets(config.serving))
-        self._frames = Gateway(frames, {"classify": self._classify})
-        self._control = Gateway(control, {"status": self._status, "correct": self._correct})
-        self._labels = _open_labels(state or _default_state(config), bundle, stack)
-        learning = config.learning.method is not Method.FROZEN
-        self._link = LearnerLink(self._pipeline, bundle, self._stored_labels) if learning else None
+    def __init__(self, bundle: Path, read_config: Callable[[], Config], state: Path | None, stack: ExitStack) -> None:
+        self._started, self._read_config, self._bundle_path = time.monotonic(), read_config, bundle
+        config, opened = read_config(), Bundle.open(bundle.resolve())
+        sockets = Sockets(config, stack)
+        self.state = state or default_state(config)
+        self.labels = _open_state(self.state, stack)
+        self._frame_ids = itertools.count(self.labels.first_free_id)
+        self.deployment = Deployment(opened, config, self.state, self.labels, self._frame_ids)
+        self._gateway = Gateway(sockets.inlets, self.deployment.pipeline)
+        self._commands = Commands(self)
+        self._desk = Desk(sockets.control, self.status, self._commands.by_name(), lambda: self.deployment.pipeline)
+        self._sensors, self._notifier, self._stopping = Sensors(config.telemetry), Notifier(), threading.Event()
+        self._reload_failure: str | None = None
+        if config.access.metrics:
+            from edgetailor.operating.metrics import serve_metrics
+
+            serve_metrics(config.access.metrics, self.status)
 
     def run(self) -> None:
         """Serve until SIGINT or SIGTERM."""
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, self._stop)
-        control = threading.Thread(target=self._control.run, name="control")
-        control.start()
-        if self._link:
-            self._link.start()
-        log.info("serving on %s", self._pipeline.config.serving.endpoint)
+            signal.signal(number, lambda *_: setattr(self._gateway, "stopping", True))
+        signal.signal(signal.SIGHUP, lambda *_: self._desk.run_unasked("reload"))
+        keep_freed_memory(KEPT_FREE_BYTES)
+        sys.setswitchinterval(LOCK_SWITCH_SECONDS)
+        self.deployment.start(self._commands.is_paused())
+        for thread in (self._desk, self._sensors, threading.Thread(target=self._watch, name="watch", daemon=True)):
+            thread.start()
+        gc.freeze()  # a full collection over everything imported would stall a frame for tens of milliseconds
+        log.info("serving %s on %s", self._bundle_path, self.deployment.config.serving.endpoint)
+        self._notifier.send("READY=1")
         try:
-            self._frames.run()
+            self._gateway.run(self._notifier.pet_watchdog)
         finally:
-            self._stop()
-            if self._link:
-                self._link.stop()
-            control.join()
+            self._notifier.send("STOPPING=1")
+            self._stopping.set()
+            self._desk.stop()
+            self.deployment.stop()
 
-    def _stop(self, *signal_details: object) -> None:
-        self._frames.stopping = self._control.stopping = True
-
-    def _classify(self, header: Message, payloads: list[memoryview]) -> Reply:
-        camera, captured = header.get("camera", "default"), header.get("captured", 0)
-        if len(payloads) != 1:
-            raise BadMessage("classify takes two parts: the header and the frame")
-        if type(camera) is not str or not 0 < len(camera) <= MAX_CAMERA_NAME:
-            raise BadMessage(f"camera must be a string of 1 to {MAX_CAMERA_NAME} characters")
-        if type(captured) not in (float, int) or not math.isfinite(captured):
-            raise BadMessage("captured must be Unix time in seconds")
-        result = self._pipeline.answer(decode_frame(header, payloads[0], self._size), camera, time.monotonic())
-        return Reply(result._asdict(), partial(self._pipeline.record, result))
-
-    def _correct(self, header: Message, payloads: list[memoryview]) -> Reply:
-        frame_id, label = header.get("frame_id"), header.get("label")
-        if type(frame_id) is not int or type(label) is not str:
-            raise BadMessage("correct needs an integer frame_id and a class name as label")
-        correction = self._pipeline.correction_for(frame_id, label)
+    def reload(self, bundle: Path | None) -> None:
+        """Whatever can be refused is refused before anything changes."""
         try:
-            self._labels.save(correction)
-        except OSError as error:
-            raise InternalError(f"the label was not saved ({error.strerror}); check the state folder") from error
-        self._pipeline.corrections.append(correction)
-        return Reply({})
+            self._reload(bundle or self._bundle_path)
+        except UserError as error:
+            self._reload_failure = f"a reload was refused, and the old settings serve on: {error}"
+            raise
+        self._bundle_path, self._reload_failure = bundle or self._bundle_path, None
 
-    def _status(self, header: Message, payloads: list[memoryview]) -> Reply:
-        status = self._pipeline.status()
-        link = self._link
-        status["learner"] |= {"state": link.state, "pid": link.pid} if link else {"state": "off", "pid": None}
-        uptime = time.monotonic() - self._started
-        return Reply({"pid": os.getpid(), "uptime_seconds": uptime, "refused": dict(self._frames.refused), **status})
+    def status(self) -> Message:
+        deployment = self.deployment
+        status = deployment.status()
+        status["state"] |= {"folder": str(self.state), "labels": len(self.labels)}
+        memory = {"serving": memory_mb(os.getpid()), "learner": memory_mb(status["learner"]["pid"])}
+        problems = [*deployment.problems(), *self.labels.problems(), self._reload_failure]
+        if memory["serving"] > status["budget"]["memory_mb"]:
+            problems.append(f"memory_mb is impossible: serving alone takes {memory['serving']:.0f} MB")
+        if self._sensors.is_stale:
+            problems.append("telemetry is stale")
+        return {
+            "pid": os.getpid(),
+            "uptime_seconds": time.monotonic() - self._started,
+            "problems": [problem for problem in problems if problem],
+            "refused": dict(self._gateway.refused),
+            "memory_mb": memory,
+            "telemetry": self._sensors.current()._asdict() | {"stale": self._sensors.is_stale},
+            **status,
+        }
 
-    def _stored_labels(self) -> list[Correction]:
-        return self._labels.newest(WAITING_CORRECTIONS)
+    def _reload(self, path: Path) -> None:
+        old, config, bundle = self.deployment, self._read_config(), Bundle.open(path.resolve())
+        fixed = [f"[{name}]" for name in FIXED_SECTIONS if getattr(config, name) != getattr(old.config, name)]
+        if fixed or config.serving.endpoint != old.config.serving.endpoint:
+            raise UserError(f"a change to {fixed[0] if fixed else 'the endpoint'} takes a restart")
+        if bundle == old.bundle and config.model_dump(exclude=LIVE_SECTIONS) == old.config.model_dump(
+            exclude=LIVE_SECTIONS
+        ):
+            old.pipeline.controller.set_budget(config.budget)
+            return
+        new = Deployment(bundle, config, self.state, self.labels, self._frame_ids)
+        old.stop()  # its pipeline serves on, until the new one has its adapted weights
+        new.start(old.exchange.paused, restore_seconds=None)
+        new.pipeline.listener = old.pipeline.listener
+        self.deployment, self._gateway.pipeline = new, new.pipeline
+        log.info("reloaded %s", path)
+
+    def _watch(self) -> None:
+        while not self._stopping.wait(WATCH_SECONDS):
+            deployment = self.deployment
+            deployment.pipeline.controller.sense(self._sensors.current(), WATCH_SECONDS)
+            if link := deployment.link:
+                link.supervise()
 
 
-def _default_state(config: Config) -> Path:
-    """One folder an endpoint, so that two daemons never share labels."""
+def default_state(config: Config) -> Path:
+    """One folder an endpoint, so that two daemons never share one."""
     endpoint = config.serving.endpoint
     if endpoint.startswith("ipc://"):
         return Path(f"{endpoint.removeprefix('ipc://')}.state")
-    return Path.home() / ".edgetailor" / f"port-{endpoint.rpartition(':')[2]}.state"
+    return home_folder() / f"port-{endpoint.rpartition(':')[2]}.state"
 
 
-def _open_labels(state: Path, bundle: Bundle, stack: ExitStack) -> LabelStore:
+def _open_state(state: Path, stack: ExitStack) -> LabelStore:
     try:
-        state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_folder(state.absolute())
         hold_lock(stack, state / "lock", f"another daemon is using {state}; stop it, or choose another --state")
-        return LabelStore(state / "labels", bundle.manifest)
+        return LabelStore(state / "labels")
     except OSError as error:
         raise UserError(f"cannot keep state in {state} ({error.strerror}); choose another --state") from error

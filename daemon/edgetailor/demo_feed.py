@@ -7,8 +7,8 @@ import numpy as np
 from scipy import ndimage
 from sklearn.datasets import load_digits
 
-from edgetailor_models.folders import Labelled
-from edgetailor_models.preprocess import frame_from_pixels
+from edgetailor_models.labelled import Labelled
+from edgetailor_models.preprocess import Framing
 
 IMBALANCE = 20
 FRAMES_A_CONDITION = 900
@@ -32,7 +32,7 @@ class Feed(NamedTuple):
 def digits(size: int) -> tuple[Labelled, Labelled]:
     """Images to train on, and others to film."""
     data = load_digits()
-    images = np.stack([frame_from_pixels((image * 255 / 16).astype(np.uint8), size) for image in data.images])
+    images = np.stack([Framing.rgb(size).from_array((image * 255 / 16).astype(np.uint8)) for image in data.images])
     return Labelled(images, data.target.astype(np.int64), [str(name) for name in data.target_names]).hold_out(0.4)
 
 

@@ -18,11 +18,17 @@ Item = TypeVar("Item")
 
 
 @contextmanager
-def running_daemon(bundle: Path, *options: str, endpoint: str | None = None) -> Iterator[Client]:
-    """Yields a client once the daemon and its learner are ready. By default the socket is a private, temporary one."""
+def running_daemon(bundle: Path, *options: str, endpoint: str | None = None, settings: str = "") -> Iterator[Client]:
+    """Yields a client once the daemon and its learner are ready. By default the socket is a private, temporary one.
+
+    `settings` is the text of a config file.
+    """
     with tempfile.TemporaryDirectory(prefix="edgetailor-") as folder:
         endpoint = endpoint or f"ipc://{folder}/frames.sock"
         command = [sys.executable, "-m", "edgetailor", "serve", str(bundle), "--endpoint", endpoint, *options]
+        if settings:
+            (config := Path(folder, "config.toml")).write_text(settings)
+            command += ["--config", str(config)]
         with subprocess.Popen(command) as process:
             try:
                 _wait_until_ready(process, endpoint)

@@ -4,24 +4,25 @@ import zipfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from edgetailor.config import Config
 from edgetailor.learning.link import DELIVERY_SECONDS
-from edgetailor.learning.messages import Report
+from edgetailor.learning.messages import Correction, Report
 from edgetailor.method import Method
-from edgetailor.serving.pipeline import Pipeline
+from edgetailor.serving.exchange import Exchange
+from edgetailor.serving.pipeline import Job, Pipeline
 from edgetailor_client.protocol import Result
 from edgetailor_models.bundle import Bundle
 from edgetailor_models.errors import UserError
-from edgetailor_models.preprocess import frame_from_pixels
 
 if TYPE_CHECKING:
     from edgetailor.learning.learner import Learner
 
-# New weights go live only after the time that a core this fast would have needed to make them.
+# The simulated machine. New weights go live only after the time that its learner would have needed to make them.
+SERVING_MACS_PER_SECOND = 60e9
 LEARNER_MACS_PER_SECOND = 30e9
 DEFAULT_FPS = 30.0
 
@@ -40,8 +41,8 @@ def read_stream(file: Path, classes: list[str]) -> Stream:
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise UserError(f"cannot read {file} ({error}); give an .npz file written by numpy.savez") from error
     images, labels, condition = (arrays.get(name) for name in ("images", "labels", "condition"))
-    if images is None or images.dtype != np.uint8 or images.ndim < 3 or images.shape[3:] not in [(3,), ()]:
-        raise UserError(f"{file} needs an array `images` of uint8, shaped (frames, height, width, 3)")
+    if images is None or images.ndim < 2:
+        raise UserError(f"{file} needs an array `images`, such as uint8 shaped (frames, height, width, 3)")
     if not images.size:
         raise UserError(f"{file} holds no frames; record some")
     for name, values in [("labels", labels), ("condition", condition)]:
@@ -65,7 +66,9 @@ class Replay:
             from edgetailor.learning.learner import Learner  # a frozen replay needs no torch
 
             learner = Learner.for_method(config.learning.method, bundle)
-        self.pipeline = Pipeline(bundle, config)
+        costs = np.diff([0, *(stage.macs for stage in bundle.manifest.stages)])
+        self.pipeline = Pipeline(bundle, config, stage_seconds=(costs / SERVING_MACS_PER_SECOND).tolist())
+        self.exchange = Exchange(self.pipeline, config.learning)
         self._learner = learner
         self._frame_seconds = 1 / fps
         self._now = self._learner_free_at = 0.0
@@ -75,17 +78,23 @@ class Replay:
         self._now += self._frame_seconds
         if self._learner and self._now >= self._learner_free_at:
             if self._report is None:
-                self._report = self._learner.step(self.pipeline.delivery(self._now))
-                self._learner_free_at = self._now + self._report.macs / LEARNER_MACS_PER_SECOND
+                self._report = self._learner.step(self.exchange.delivery(self._now))
+                rate = min(LEARNER_MACS_PER_SECOND, self.pipeline.controller.learner_allowance(self._now))
+                self._learner_free_at = self._now + self._report.macs / rate
             else:
-                self.pipeline.apply(self._report)
+                self.exchange.apply(self._report)
                 self._report, self._learner_free_at = None, self._now + DELIVERY_SECONDS
-        result = self.pipeline.answer(frame_from_pixels(pixels, self.pipeline.manifest.input.size), camera, self._now)
-        self.pipeline.record(result, 0.0)
+        ((_, result),) = self.pipeline.answer(
+            [Job(self.pipeline.spec.from_array(pixels), camera, self._now)], self._now
+        )
         return result
 
     def correct(self, frame_id: int, label: str) -> None:
-        self.pipeline.corrections.append(self.pipeline.correction_for(frame_id, label))
+        seen = self.exchange.sighting(frame_id)
+        self.exchange.corrections.append(Correction(frame_id, seen.camera, seen.frame, self.exchange.class_id(label)))
+
+    def status(self) -> dict[str, Any]:
+        return self.exchange.status(self._now)
 
 
 def columns(results: Iterable[Result]) -> dict[str, np.ndarray]:

@@ -1,83 +1,98 @@
 """Networks by name, and their weights to and from plain arrays."""
 
-import pickle
-from collections.abc import Callable, Mapping
-from functools import partial
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
-from torch import Tensor
 
-from edgetailor_models import mafdnet
+from edgetailor_models.backbones import Backbone
 from edgetailor_models.bundle import Bundle, Weights
 from edgetailor_models.errors import UserError
-from edgetailor_models.resnet import ResNet20
+from edgetailor_models.mafdnet import Mafdnet
+from edgetailor_models.preprocess import Framing
+from edgetailor_models.presets import PRESETS
+from edgetailor_models.resnet import SmallResNet
 from edgetailor_models.staged import StagedNetwork
 
-INPUT_SIZE = 32
-
-ARCHITECTURES: dict[str, Callable[[int], StagedNetwork]] = {
-    "mafdnet": partial(mafdnet.Mafdnet, mafdnet.CIFAR),
-    "mafdnet-tiny": partial(mafdnet.Mafdnet, mafdnet.TINY),
-    "resnet20": ResNet20,
+SMALL_RESNETS: dict[str, dict[str, Any]] = {
+    "resnet20": {"kernel": (3, 3), "blocks": 3},
+    "series": {"kernel": (1, 7), "blocks": 2},
+}
+SHORT_NAMES = {
+    "mobilenetv3": "mobilenetv3_large_100.ra_in1k",
+    "regnet": "regnety_002.pycls_in1k",
+    "efficientnet": "efficientnet_b0.ra_in1k",
+    "vit": "vit_tiny_patch16_224.augreg_in21k_ft_in1k",
 }
 
 
-def check_architecture(arch: str) -> None:
-    if arch not in ARCHITECTURES:
-        raise UserError(f"there is no architecture {arch!r}; choose from {', '.join(ARCHITECTURES)}")
+def is_timm(arch: str) -> bool:
+    """Raises UserError if `arch` names nothing."""
+    if arch in PRESETS or arch in SMALL_RESNETS:
+        return False
+    import timm  # it takes seconds to load
+
+    if not timm.is_model(SHORT_NAMES.get(arch, arch)):
+        known = ", ".join([*PRESETS, *SMALL_RESNETS, *SHORT_NAMES])
+        raise UserError(f"there is no architecture {arch!r}; choose from {known}, or any model name in timm")
+    return True
 
 
-def build_network(arch: str, classes: int) -> StagedNetwork:
-    check_architecture(arch)
-    return ARCHITECTURES[arch](classes).to(memory_format=torch.channels_last).eval()
+def timm_settings(arch: str) -> Any:
+    import timm
+
+    try:
+        return timm.get_pretrained_cfg(SHORT_NAMES.get(arch, arch))
+    except RuntimeError as error:
+        raise UserError(f"{error} Check --arch.") from error
+
+
+def usual_size(arch: str) -> int:
+    return timm_settings(arch).input_size[-1] if is_timm(arch) else 224 if "imagenet" in arch else 32
+
+
+def build_network(arch: str, classes: int, framing: Framing, exits: bool = True, **timm_options: Any) -> StagedNetwork:
+    """MAFDNet always has its exits."""
+    height, width, channels = framing.shape
+    example = torch.rand(1, channels, height, width, generator=torch.Generator().manual_seed(0))
+    network: StagedNetwork
+    if arch in PRESETS:
+        if height != width or width % PRESETS[arch].stride:
+            raise UserError(f"{arch} takes square images whose --size is a multiple of {PRESETS[arch].stride}")
+        network = Mafdnet(PRESETS[arch], classes, channels)
+    else:
+        model = _plain_model(arch, classes, framing, timm_options)
+        try:
+            network = Backbone(model, example, exits)
+        except (RuntimeError, AssertionError, AttributeError) as error:
+            raise UserError(f"{arch} can't run on {width}x{height} input; choose another --arch or --size") from error
+    return network.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+
+
+def _plain_model(arch: str, classes: int, framing: Framing, timm_options: dict[str, Any]) -> torch.nn.Module:
+    height, width, channels = framing.shape
+    if not is_timm(arch):
+        return SmallResNet(classes, channels, **SMALL_RESNETS[arch])
+    import timm
+
+    sized: dict[str, Any] = {"img_size": (height, width)} if timm_settings(arch).fixed_input_size else {}
+    name = SHORT_NAMES.get(arch, arch)
+    return timm.create_model(name, num_classes=classes, in_chans=channels, **sized, **timm_options)
 
 
 def network_of(bundle: Bundle) -> StagedNetwork:
-    network = build_network(bundle.manifest.arch, len(bundle.manifest.classes)).requires_grad_(False)
-    load_weights(network, bundle.weights)
+    manifest = bundle.manifest
+    network = build_network(manifest.arch, len(manifest.classes), manifest.input, exits=len(manifest.stages) > 1)
+    load_weights(network.requires_grad_(False), bundle.weights)
     return network
 
 
 def weights_of(network: StagedNetwork) -> Weights:
-    state = network.state_dict()
-    return {name: np.array(value.numpy(), order="C") for name, value in state.items() if value.is_floating_point()}
+    state = network.state_dict().items()
+    return {name: np.array(value.cpu().numpy(), order="C") for name, value in state if value.is_floating_point()}
 
 
 def load_weights(network: StagedNetwork, weights: Weights) -> None:
     state = network.state_dict()
     for name, value in weights.items():
         state[name].copy_(torch.from_numpy(value))
-
-
-def load_checkpoint(network: StagedNetwork, file: Path) -> None:
-    """Fill the network from a user's safetensors file or PyTorch state dict."""
-    given = {network.own_name(name): value for name, value in _read_tensors(file).items()}
-    expected = weights_of(network)
-    for name, value in expected.items():
-        if name not in given:
-            raise UserError(f"{file} has no tensor for {name}; check --arch")
-        if given[name].shape != value.shape:
-            raise UserError(
-                f"{file} gives {name} the shape {tuple(given[name].shape)}, not {value.shape}; "
-                "check --arch, and that --data has one folder for each of the model's classes"
-            )
-        if not given[name].isfinite().all():
-            raise UserError(f"{file} has NaN or infinite values in {name}; import an earlier checkpoint")
-    if spare := [name for name, value in given.items() if value.is_floating_point() and name not in expected]:
-        raise UserError(f"{file} has a tensor that this network lacks, {spare[0]}; check --arch")
-    load_weights(network, {name: given[name].detach().float().numpy() for name in expected})
-
-
-def _read_tensors(file: Path) -> Mapping[str, Tensor]:
-    advice = "give a .safetensors file, or a state dict saved with torch.save"
-    try:
-        tensors = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
-    except (OSError, SafetensorError, RuntimeError, EOFError, KeyError, IndexError, pickle.UnpicklingError) as error:
-        raise UserError(f"cannot read weights from {file}; {advice}") from error
-    if not isinstance(tensors, Mapping) or not all(isinstance(value, Tensor) for value in tensors.values()):
-        raise UserError(f"{file} holds more than named tensors; {advice}")
-    return tensors

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from safetensors import numpy as safetensors
 
 from edgetailor_models.errors import UserError, first_problem
-from edgetailor_models.folders import Labelled
+from edgetailor_models.labelled import Labelled
 from edgetailor_models.preprocess import InputSpec
 
 FORMAT = 1
@@ -21,13 +21,14 @@ MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
 STATISTICS = "statistics.safetensors"
 SAMPLES = "samples.safetensors"
+SEED = "seed.safetensors"
 REBUILD = "copy the bundle again, or rebuild it with `edgetailor train` or `edgetailor import`"
 
 Weights = dict[str, np.ndarray]
 
 
-def graph_name(stage: int) -> str:
-    return f"stage{stage + 1}.onnx"
+def graph_name(stage: int, int8: bool = False) -> str:
+    return f"stage{stage + 1}{'-int8' * int8}.onnx"
 
 
 class Record(BaseModel):
@@ -61,9 +62,14 @@ class Manifest(Record):
     def _is_consistent(self) -> "Manifest":
         if any(len(point.thresholds) != len(self.stages) or point.thresholds[-1] for point in self.ladder):
             raise ValueError("each operating point needs one threshold a stage, the last being 0")
-        if self.sha256.keys() != {WEIGHTS, STATISTICS, SAMPLES, *map(graph_name, range(len(self.stages)))}:
+        graphs = {graph_name(index, int8) for index in range(len(self.stages)) for int8 in (False, self.has_int8)}
+        if self.sha256.keys() - {SEED} != {WEIGHTS, STATISTICS, SAMPLES, *graphs}:
             raise ValueError("sha256 must list the bundle's files")
         return self
+
+    @property
+    def has_int8(self) -> bool:
+        return graph_name(0, int8=True) in self.sha256
 
     @property
     def full_macs(self) -> int:
@@ -96,6 +102,28 @@ class Bundle:
     @cached_property
     def weights(self) -> Weights:
         return safetensors.load(self.read(WEIGHTS))
+
+    @cached_property
+    def seed(self) -> Weights:
+        """The tensors that an exported adaptation changed. Cameras start with them in place of those in `weights`."""
+        return safetensors.load(self.read(SEED)) if SEED in self.manifest.sha256 else {}
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for bundles whose adapted weights are interchangeable."""
+        manifest = self.manifest
+        parts = [
+            manifest.sha256[WEIGHTS],
+            manifest.sha256.get(SEED),
+            manifest.input.model_dump_json(),
+            manifest.classes,
+        ]
+        return checksum(json.dumps(parts).encode())[:16]
+
+    def copy_with_seed(self, seed: Weights, out: Path) -> "Bundle":
+        files = {name: self.read(name) for name in self.manifest.sha256} | {SEED: safetensors.save(seed)}
+        sums = {name: checksum(content) for name, content in files.items()}
+        return write_bundle(out, self.manifest.model_copy(update={"sha256": sums}), files)
 
     @cached_property
     def statistics(self) -> dict[str, np.ndarray]:

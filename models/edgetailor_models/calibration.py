@@ -37,6 +37,8 @@ def fit_ladder(confidence: np.ndarray, correct: np.ndarray, macs: Sequence[int])
     """From the cheapest point that loses at most half a point against full depth, down to the first exit alone."""
     exits, frames = confidence.shape
     graded = [thresholds_for(exit_shares(rate, exits), confidence) for rate in RATES]
+    # A few held-out images can't show that a low confidence is safe.
+    least_safe = 1 - np.sqrt(frames) / 100
     ladder: list[OperatingPoint] = []
     for thresholds in [[NEVER] * (exits - 1) + [0.0], *graded, [0.0] * exits]:
         taken = exits_taken(thresholds, confidence)
@@ -45,8 +47,7 @@ def fit_ladder(confidence: np.ndarray, correct: np.ndarray, macs: Sequence[int])
         # Two standard errors keep the promise true on images other than these.
         safe = lost.mean() + 2 * lost.std() / np.sqrt(frames) <= ALLOWED_LOSS
         point = OperatingPoint(thresholds=thresholds, mean_macs=np.take(macs, taken).mean(), accuracy=right.mean())
-        # A held-out set with no hard image can't show that answering everything at once is safe.
-        if safe and len(ladder) <= 1 and (exits == 1 or any(thresholds)):
+        if safe and len(ladder) <= 1 and min(thresholds[:-1], default=NEVER) > least_safe:
             ladder = [point]
         elif thresholds != ladder[-1].thresholds:
             ladder.append(point)

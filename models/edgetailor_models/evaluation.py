@@ -1,14 +1,17 @@
 """Runs a network offline, to every exit."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from edgetailor_models.labelled import Labelled
 from edgetailor_models.preprocess import InputSpec
 from edgetailor_models.staged import StagedNetwork, to_tensor
 
 BATCH = 50
+BATCH_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -26,8 +29,10 @@ class Outputs:
 
 
 @torch.no_grad()
-def run_all_exits(network: StagedNetwork, spec: InputSpec, images: np.ndarray) -> Outputs:
-    batches = [network(to_tensor(images[start : start + BATCH], spec)) for start in range(0, len(images), BATCH)]
+def run_all_exits(network: StagedNetwork, spec: InputSpec, data: Labelled) -> Outputs:
+    count = len(data.labels)
+    parts = np.array_split(np.arange(count), math.ceil(count / min(BATCH, max(1, BATCH_BYTES // spec.frame_bytes))))
+    batches = [network(to_tensor(data.subset(part).images, spec)) for part in parts]
     by_exit = list(zip(*batches, strict=True))
     return Outputs(
         np.stack([np.concatenate([batch.logits for batch in exit]) for exit in by_exit]),

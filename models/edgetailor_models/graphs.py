@@ -7,9 +7,11 @@ from collections.abc import Sequence
 import onnx
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from edgetailor_models.bundle import StageSpec
+from edgetailor_models.preprocess import Framing
 from edgetailor_models.staged import IMAGE, Carry, StagedNetwork
 
 OPSET = 17
@@ -49,11 +51,12 @@ class LastExit(nn.Module):
 
 
 @torch.no_grad()
-def export_stages(network: StagedNetwork, size: int) -> tuple[list[StageSpec], list[bytes]]:
+def export_stages(network: StagedNetwork, framing: Framing) -> tuple[list[StageSpec], list[bytes]]:
     """The graphs hold no weights: an engine supplies them by name, so an update needs no new export."""
-    carry: Carry = {IMAGE: torch.zeros(1, 3, size, size)}
+    carry: Carry = {IMAGE: _blank(framing)}
     macs, reads, made = [], [], []
-    with FlopCounterMode(display=False) as counter:
+    # The counter sees inside attention only in its plain form.
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         for stage in network.stages:
             stage(recording := RecordingCarry(carry))
             macs.append(counter.get_total_flops() // 2)
@@ -70,9 +73,13 @@ def export_stages(network: StagedNetwork, size: int) -> tuple[list[StageSpec], l
     return specs, graphs
 
 
-def export_whole(network: StagedNetwork, size: int) -> bytes:
-    """Normalised (N, 3, size, size) float32 images in, the last exit's logits out."""
-    return _export(LastExit(network), {IMAGE: torch.zeros(1, 3, size, size)}, ["logits"], weights=True)
+def export_whole(network: StagedNetwork, framing: Framing) -> bytes:
+    """Normalised (N, C, H, W) float32 images in, the last exit's logits out."""
+    return _export(LastExit(network), {IMAGE: _blank(framing)}, ["logits"], weights=True)
+
+
+def _blank(framing: Framing) -> Tensor:
+    return torch.zeros(1, *framing.shape).permute(0, 3, 1, 2).contiguous()
 
 
 def _export(module: nn.Module, inputs: Carry, outputs: list[str], weights: bool) -> bytes:

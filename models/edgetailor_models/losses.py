@@ -24,3 +24,13 @@ def content_loss(rebuilt: Sequence[Tensor], images: Tensor) -> Tensor:
     """Eq. 6 to 8: each stem scale must be able to rebuild the image at its own size."""
     errors = [F.mse_loss(guess.float(), F.adaptive_avg_pool2d(images, guess.shape[-1])) for guess in rebuilt]
     return torch.stack(errors).sum()
+
+
+def distillation_loss(exits: Sequence[Exit], temperature: float = 2.0) -> Tensor:
+    """Not in the paper: each early exit also learns the last one's odds."""
+    teacher = (exits[-1].logits.detach().float() / temperature).softmax(1)
+    terms = [
+        F.kl_div((exit.logits.float() / temperature).log_softmax(1), teacher, reduction="batchmean")
+        for exit in exits[:-1]
+    ]
+    return temperature * sum(terms, teacher.new_zeros(()))

@@ -1,7 +1,6 @@
 """MAFDNet: subnets from coarse to fine, each fusing the features of the one before."""
 
 import math
-from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
@@ -9,28 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from edgetailor_models.losses import content_loss, fusion_loss
+from edgetailor_models.presets import MafdnetConfig
 from edgetailor_models.staged import IMAGE, Carry, Stage, StagedNetwork
-
-
-@dataclass(frozen=True)
-class Subnet:
-    blocks: int
-    base_channels: int
-    growth: int
-    bottleneck_factor: int
-
-
-@dataclass(frozen=True)
-class MafdnetConfig:
-    subnets: tuple[Subnet, ...]  # coarsest first; each works at twice the resolution of the one before
-    layers: int
-    head_channels: int
-    exits_per_subnet: int = 2
-    fused_share: float = 0.25
-
-
-CIFAR = MafdnetConfig((Subnet(2, 64, 24, 4), Subnet(4, 32, 12, 2), Subnet(6, 16, 6, 1)), layers=4, head_channels=128)
-TINY = MafdnetConfig((Subnet(1, 32, 16, 2), Subnet(2, 16, 8, 2)), layers=2, head_channels=32)
 
 
 def conv_unit(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
@@ -39,6 +18,8 @@ def conv_unit(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Seq
 
 
 def bottleneck_conv(inputs: int, outputs: int, factor: int, stride: int = 1) -> nn.Sequential:
+    if not factor:
+        return conv_unit(inputs, outputs, 3, stride)
     inner = min(inputs, factor * outputs)
     return nn.Sequential(conv_unit(inputs, inner, 1), conv_unit(inner, outputs, 3, stride))
 
@@ -66,14 +47,18 @@ def state_name(subnet: int, block: int, layer: int) -> str:
 class Stem(nn.Module):
     """Makes each subnet's base features, finest first."""
 
-    def __init__(self, config: MafdnetConfig) -> None:
+    def __init__(self, config: MafdnetConfig, channels: int) -> None:
         super().__init__()
+        self.lead_in = nn.Sequential()
+        for width, stride in config.lead_in:
+            self.lead_in.append(conv_unit(channels, width, 4 * stride - 1, stride))
+            channels = width
         widths = [subnet.base_channels for subnet in reversed(config.subnets)]
         strided = [conv_unit(inputs, outputs, 3, stride=2) for inputs, outputs in pairwise(widths)]
-        self.scales = nn.ModuleList([conv_unit(3, widths[0], 3), *strided])
+        self.scales = nn.ModuleList([conv_unit(channels, widths[0], 3, 2 if config.lead_in else 1), *strided])
 
     def forward(self, carry: Carry) -> None:
-        features = carry[IMAGE]
+        features = self.lead_in(carry[IMAGE])
         for depth, scale in enumerate(self.scales, 1):
             features = carry[output_name(len(self.scales) - depth, 0)] = scale(features)
 
@@ -106,9 +91,10 @@ class Block(nn.Module):
     def __init__(self, config: MafdnetConfig, subnet: int, number: int, widths: dict[str, int]) -> None:
         super().__init__()
         self.source, self.output = output_name(subnet, number - 1), output_name(subnet, number)
-        self.skips = [output_name(subnet, earlier) for earlier in range(number - 1)]
-        self.states = [state_name(subnet, number, layer) for layer in range(config.layers)]
-        self.fuses = state_name(subnet - 1, number, 0) in widths
+        self.skips = [output_name(subnet, earlier) for earlier in range(number - 1) if config.skips]
+        layers = config.layers + config.layer_growth * (number - 1)
+        self.states = [state_name(subnet, number, layer) for layer in range(layers)]
+        self.fuses = config.fused_share > 0 and state_name(subnet - 1, number, 0) in widths
 
         own, coarser = config.subnets[subnet], config.subnets[subnet - 1]
         downsamples = any(number == earlier.blocks for earlier in config.subnets[:subnet])
@@ -117,7 +103,7 @@ class Block(nn.Module):
         width = widths[self.source]
         self.layers = nn.ModuleList()
         for layer, state in enumerate(self.states):
-            stride = 2 if downsamples and layer == config.layers - 1 else 1
+            stride = 2 if downsamples and layer == layers - 1 else 1
             coarse = state_name(subnet - 1, number, layer)
             lateral = bottleneck_conv(widths[coarse], fused, coarser.bottleneck_factor) if fused else None
             grow = bottleneck_conv(width, own.growth - fused, own.bottleneck_factor, stride)
@@ -128,7 +114,7 @@ class Block(nn.Module):
         # After every second block the bottleneck is also the transition, and halves the channels.
         widths[self.output] = width if number % 2 else width // 2
         joined = width + sum(widths[skip] for skip in self.skips)
-        self.bottleneck = conv_unit(joined, widths[self.output], 1) if self.skips else None
+        self.bottleneck = conv_unit(joined, widths[self.output], 1) if self.skips or not number % 2 else None
 
     def forward(self, carry: Carry) -> None:
         state = carry[self.source]
@@ -146,26 +132,26 @@ class Block(nn.Module):
 
 
 class Mafdnet(StagedNetwork):
-    def __init__(self, config: MafdnetConfig, classes: int) -> None:
+    def __init__(self, config: MafdnetConfig, classes: int, input_channels: int) -> None:
         widths = {output_name(index, 0): subnet.base_channels for index, subnet in enumerate(config.subnets)}
         channels = config.head_channels
         stages: list[Stage] = []
-        pending: list[nn.Module] = [Stem(config)]
+        pending: list[nn.Module] = [Stem(config, input_channels)]
         for index, subnet in enumerate(config.subnets):
             for number in range(1, subnet.blocks + 1):
                 pending.append(block := Block(config, index, number, widths))
-                if number > subnet.blocks - config.exits_per_subnet:
-                    head = nn.Sequential(
-                        conv_unit(widths[block.output], channels, 3, stride=2),
-                        conv_unit(channels, channels, 3, stride=2),
-                    )
+                if number > subnet.blocks - subnet.exits:
+                    sizes = pairwise([widths[block.output]] + [channels] * config.head_layers)
+                    head = nn.Sequential(*(conv_unit(*size, 3, stride=2) for size in sizes))
                     stages.append(Stage(pending, block.output, head, nn.Linear(channels, classes)))
                     pending = []
         super().__init__(stages)
-        self.decoders = nn.ModuleList(nn.Conv2d(subnet.base_channels, 3, 1) for subnet in config.subnets)
+        self.decoders = nn.ModuleList(nn.Conv2d(subnet.base_channels, input_channels, 1) for subnet in config.subnets)
 
-    def auxiliary_loss(self, carry: Carry) -> Tensor:
+    def auxiliary_loss(self, carry: Carry, fusion: bool = True, content: bool = True) -> Tensor:
         """The fusion and content terms of eq. 9."""
-        fusing = [block for block in self.modules() if isinstance(block, Block) and block.fuses]
-        rebuilt = [decoder(carry[output_name(index, 0)]) for index, decoder in enumerate(self.decoders)]
-        return sum((block.fusion_loss(carry) for block in fusing), content_loss(rebuilt, carry[IMAGE]))
+        terms = [block.fusion_loss(carry) for block in self.modules() if fusion and getattr(block, "fuses", False)]  # type: ignore[operator]
+        if content:
+            rebuilt = [decoder(carry[output_name(index, 0)]) for index, decoder in enumerate(self.decoders)]
+            terms.append(content_loss(rebuilt, carry[IMAGE]))
+        return sum(terms, super().auxiliary_loss(carry))

@@ -1,5 +1,6 @@
 """Turns a trained network and its source images into a bundle."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -11,27 +12,42 @@ from edgetailor_models import bundle
 from edgetailor_models.architectures import weights_of
 from edgetailor_models.calibration import fit_ladder
 from edgetailor_models.evaluation import Outputs, run_all_exits
-from edgetailor_models.folders import Labelled
 from edgetailor_models.graphs import export_stages
+from edgetailor_models.labelled import Labelled
+from edgetailor_models.layout import Layout
 from edgetailor_models.preprocess import InputSpec
-from edgetailor_models.staged import StagedNetwork
+from edgetailor_models.quantising import quantise_stages
+from edgetailor_models.sessions import open_session
+from edgetailor_models.staged import IMAGE, StagedNetwork, norm_inputs
 from edgetailor_models.strangeness import ClassGeometry
 
-STATISTICS_IMAGES = 4000
-REPLAY_IMAGES = 1000
-CHECK_IMAGES = 200
+# At most this many images, and this many bytes of them.
+STATISTICS_SAMPLE = (4000, 100e6)
+REPLAY_SAMPLE = (1000, 24e6)
+CHECK_SAMPLE = (200, 4e6)
+RANGE_SAMPLE = (256, 8e6)
+INT8_CHECK_SAMPLE = (1000, 40e6)
+MOST_INT8_SHIFT = 0.015  # the mean share of probability that moves between classes
 
 
 def pack(
     network: StagedNetwork, arch: str, spec: InputSpec, kept: Labelled, held_out: Labelled, out: Path
 ) -> bundle.Bundle:
-    stages, graphs = export_stages(network, spec.size)
-    held = run_all_exits(network, spec, held_out.images)
+    def sample(data: Labelled, limits: tuple[int, float]) -> Labelled:
+        return data.balanced_sample(min(limits[0], int(limits[1] / spec.frame_bytes)))
+
+    stages, graphs = export_stages(network, spec)
+    weights, held = weights_of(network), run_all_exits(network, spec, held_out)
     files = {bundle.graph_name(index): graph for index, graph in enumerate(graphs)}
-    files[bundle.WEIGHTS] = safetensors.save(weights_of(network))
-    statistics = class_statistics(network, spec, kept.balanced_sample(STATISTICS_IMAGES), held)
-    files[bundle.STATISTICS] = safetensors.save(statistics)
-    samples = {"replay": kept.balanced_sample(REPLAY_IMAGES), "check": held_out.balanced_sample(CHECK_IMAGES)}
+    # Eight bits would lose what a sensor's sixteen hold.
+    if spec.layout is Layout.RGB and find_spec("onnxruntime"):
+        integer = quantise_stages(graphs, stages, weights, spec.normalise(sample(kept, RANGE_SAMPLE).images))
+        check = sample(held_out, INT8_CHECK_SAMPLE)
+        if integer and probability_shift(integer, stages, weights, network, spec, check) <= MOST_INT8_SHIFT:
+            files |= {bundle.graph_name(index, int8=True): graph for index, graph in enumerate(integer)}
+    files[bundle.WEIGHTS] = safetensors.save(weights)
+    files[bundle.STATISTICS] = safetensors.save(class_statistics(network, spec, sample(kept, STATISTICS_SAMPLE), held))
+    samples = {"replay": sample(kept, REPLAY_SAMPLE), "check": sample(held_out, CHECK_SAMPLE)}
     files[bundle.SAMPLES] = safetensors.save(
         {f"{split}.{part}": getattr(data, part) for split, data in samples.items() for part in ("images", "labels")}
     )
@@ -46,15 +62,38 @@ def pack(
     return bundle.write_bundle(out, manifest, files)
 
 
+def probability_shift(
+    graphs: list[bytes],
+    stages: list[bundle.StageSpec],
+    weights: bundle.Weights,
+    network: StagedNetwork,
+    spec: InputSpec,
+    data: Labelled,
+) -> float:
+    """Between the graphs and the network, at the exit where they differ most. It shows on far fewer images than top-1."""
+    sessions = [open_session(graph, weights, index) for index, graph in enumerate(graphs)]
+    logits = []
+    for frame in data.images:
+        carry = {IMAGE: spec.normalise(frame[None])}
+        for session, stage in zip(sessions, stages, strict=True):
+            own, *written = session.run(["logits", *stage.writes], {name: carry[name] for name in stage.reads})
+            carry.update(zip(stage.writes, written, strict=True))
+            logits.append(own[0])
+    served = torch.from_numpy(np.reshape(logits, (len(data.labels), len(stages), -1))).transpose(0, 1)
+    exact = torch.from_numpy(run_all_exits(network, spec, data).logits)
+    return float((served.softmax(2) - exact.softmax(2)).abs().sum(2).mean(1).max()) / 2
+
+
 def class_statistics(network: StagedNetwork, spec: InputSpec, data: Labelled, held: Outputs) -> dict[str, np.ndarray]:
-    """Each exit's class geometry, and each class's first two moments at the input of every normalisation layer."""
+    """Each exit's class geometry, and each class's first two moments at every normalisation layer."""
     moments: dict[nn.Module, list[Tensor]] = {norm: [] for norm in network.norm_layers().values()}
 
     def record(norm: nn.Module, inputs: tuple[Tensor]) -> None:
-        moments[norm].append(torch.stack([inputs[0].mean((2, 3)), inputs[0].square().mean((2, 3))], 1))
+        values = norm_inputs(norm, inputs[0])
+        moments[norm].append(torch.stack([values.mean(1), values.square().mean(1)], 1))
 
     hooks = [norm.register_forward_pre_hook(record) for norm in moments]
-    outputs = run_all_exits(network, spec, data.images)
+    outputs = run_all_exits(network, spec, data)
     for hook in hooks:
         hook.remove()
 

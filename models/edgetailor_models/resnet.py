@@ -1,43 +1,48 @@
-"""The EdgeTailor paper's ResNet-20, as a network of one stage."""
-
-from collections import OrderedDict
+"""Small residual networks that timm lacks, with the parts that `Backbone` needs of a timm model."""
 
 from torch import Tensor, nn
 
-from edgetailor_models.staged import IMAGE, Stage, StagedNetwork
+Pair = tuple[int, int]
+
+
+def _convolution(inputs: int, outputs: int, kernel: Pair, stride: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, kernel, stride, (kernel[0] // 2, kernel[1] // 2), bias=False)
 
 
 class Residual(nn.Module):
     """Its parts are named as in torchvision's BasicBlock, whose checkpoints it loads."""
 
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+    def __init__(self, inputs: int, outputs: int, kernel: Pair, stride: int = 1) -> None:
         super().__init__()
-        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+        self.conv1 = _convolution(inputs, outputs, kernel, stride)
         self.bn1 = nn.BatchNorm2d(outputs)
-        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
+        self.conv2 = _convolution(outputs, outputs, kernel)
         self.bn2 = nn.BatchNorm2d(outputs)
         self.downsample = nn.Sequential()
         if stride != 1:
-            self.downsample.extend([nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)])
+            self.downsample.extend([_convolution(inputs, outputs, (1, 1), stride), nn.BatchNorm2d(outputs)])
 
     def forward(self, features: Tensor) -> Tensor:
         branch = self.bn2(self.conv2(self.bn1(self.conv1(features)).relu()))
         return (branch + self.downsample(features)).relu()
 
 
-class ResNet20(StagedNetwork):
-    def __init__(self, classes: int) -> None:
-        body: OrderedDict[str, nn.Module] = OrderedDict(
-            conv1=nn.Conv2d(3, 16, 3, 1, 1, bias=False), bn1=nn.BatchNorm2d(16), relu=nn.ReLU()
-        )
+class SmallResNet(nn.Module):
+    def __init__(self, classes: int, channels: int, kernel: Pair, blocks: int) -> None:
+        super().__init__()
+        self.conv1, self.bn1, self.relu = _convolution(channels, 16, kernel), nn.BatchNorm2d(16), nn.ReLU()
         for number, (inputs, width) in enumerate([(16, 16), (16, 32), (32, 64)], 1):
-            first = Residual(inputs, width, width // inputs)
-            body[f"layer{number}"] = nn.Sequential(first, Residual(width, width, 1), Residual(width, width, 1))
-        super().__init__([Stage([], IMAGE, nn.Sequential(body), nn.Linear(64, classes))])
+            first = Residual(inputs, width, kernel, width // inputs)
+            rest = (Residual(width, width, kernel) for _ in range(blocks - 1))
+            self.add_module(f"layer{number}", nn.Sequential(first, *rest))
+        self.global_pool = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        self.fc: nn.Module = nn.Linear(64, classes)
 
-    def own_name(self, checkpoint_name: str) -> str:
-        if checkpoint_name.startswith("stages."):
-            return checkpoint_name
-        if checkpoint_name.startswith("fc."):
-            return f"stages.0.classifier.{checkpoint_name.removeprefix('fc.')}"
-        return f"stages.0.head.{checkpoint_name}"
+    def forward(self, images: Tensor) -> Tensor:
+        return nn.Sequential(*self.children())(images)
+
+    def forward_head(self, features: Tensor, pre_logits: bool) -> Tensor:
+        return self.global_pool(features)
+
+    def get_classifier(self) -> nn.Module:
+        return self.fc

@@ -1,98 +1,135 @@
-"""The training loop, resumable at every epoch."""
+"""The training loop: resumable at every epoch, in one process or in many under torchrun."""
 
 import hashlib
 import math
+import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor, distributed, nn
 
+from edgetailor_models.allocator import keep_freed_memory
+from edgetailor_models.augmentation import AUGMENTATIONS, mirror
 from edgetailor_models.errors import UserError
-from edgetailor_models.folders import Labelled
-from edgetailor_models.losses import exits_cross_entropy
+from edgetailor_models.labelled import Labelled
+from edgetailor_models.losses import distillation_loss, exits_cross_entropy
 from edgetailor_models.muon import Muon
 from edgetailor_models.preprocess import InputSpec
+from edgetailor_models.recipe import Recipe
 from edgetailor_models.staged import IMAGE, StagedNetwork, to_tensor
 
 LEARNING_RATE = 6e-3
+FINE_TUNING_RATE = 1.5e-4
 WEIGHT_DECAY = 0.05
 WARM_UP_SHARE = 0.05
 LARGEST_BATCH = 128
+LARGE_IMAGE_BATCH = 32
 FEWEST_STEPS_AN_EPOCH = 16
 
 # Called after each step with the epochs done so far and the batch's loss.
 OnStep = Callable[[float, float], None]
 
 
-@dataclass(frozen=True)
-class Recipe:
-    epochs: int
-    mirror: bool = False
-    seed: int = 0
+def rate_share(progress: float) -> float:
+    return min(progress / WARM_UP_SHARE, (1 - progress) / (1 - WARM_UP_SHARE))
 
 
-def augment(images: Tensor, mirror: bool) -> Tensor:
-    """Shift each image by up to an eighth of its side."""
-    size = images.shape[-1]
-    margin = size // 8
-    padded = F.pad(images, (margin,) * 4, mode="replicate")
-    corners = torch.randint(2 * margin + 1, (len(images), 2)).tolist()
-    shifted = torch.stack([image[:, y : y + size, x : x + size] for image, (y, x) in zip(padded, corners, strict=True)])
-    if mirror:
-        shifted = torch.where(torch.rand(len(images), 1, 1, 1) < 0.5, shifted.flip(-1), shifted)
-    return shifted.contiguous(memory_format=torch.channels_last)
+class Objective(nn.Module):
+    def __init__(self, network: StagedNetwork, recipe: Recipe) -> None:
+        super().__init__()
+        self.network, self.recipe = network, recipe
 
-
-def learning_rate(progress: float) -> float:
-    return LEARNING_RATE * min(progress / WARM_UP_SHARE, (1 - progress) / (1 - WARM_UP_SHARE))
+    def forward(self, images: Tensor, labels: Tensor) -> Tensor:
+        recipe, carry = self.recipe, {IMAGE: images}
+        # New exits would pull pretrained features towards what their own small heads can use.
+        exits = [stage(carry, bool(recipe.pretrained)) for stage in self.network.stages[:-1]]  # type: ignore[union-attr]
+        exits.append(self.network.stages[-1](carry))
+        loss = exits_cross_entropy(exits, labels)
+        if recipe.distillation:
+            loss = loss + distillation_loss(exits)
+        return loss + self.network.auxiliary_loss(carry, recipe.fusion_loss, recipe.content_loss)
 
 
 class Trainer:
     def __init__(self, network: StagedNetwork, data: Labelled, spec: InputSpec, recipe: Recipe) -> None:
+        keep_freed_memory()
         self.data, self.spec, self.recipe = data, spec, recipe
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.rank, self.processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        cuda = torch.cuda.is_available()
+        self.device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if cuda else "cpu")
         self.network = network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         # Without hardware support, bfloat16 is emulated and slower than float32.
-        self.mixed = torch.cuda.is_available() or torch.cpu._is_avx512_bf16_supported()
-        convolutions = [module.weight for module in network.modules() if isinstance(module, nn.Conv2d)]
-        self.optimisers: list[torch.optim.Optimizer] = [
-            Muon(convolutions, LEARNING_RATE, WEIGHT_DECAY, torch.bfloat16 if self.mixed else torch.float32),
-            torch.optim.Adam([weight for weight in network.parameters() if weight.ndim < 4], foreach=True),
-        ]
-        digest = hashlib.sha256(data.images.tobytes() + data.labels.tobytes()).hexdigest()
-        self.run_identity = f"{recipe} {digest} {[tuple(weight.shape) for weight in network.parameters()]}"
+        self.mixed = torch.cuda.is_bf16_supported() if cuda else torch.cpu._is_avx512_bf16_supported()
+        early_exits = [part for stage in network.stages[:-1] for part in (stage.head, stage.classifier)]  # type: ignore[union-attr]
+        self.trained = nn.ModuleList(early_exits) if recipe.exits_only else network
+        network.requires_grad_(False)
+        self.trained.requires_grad_(True)
+        self.optimisers = self._optimisers(nn.ModuleList([*early_exits, network.stages[-1].classifier]))  # type: ignore[list-item]
+        self.objective: nn.Module = Objective(network, recipe)
+        digest = hashlib.sha256(np.ascontiguousarray(data.store).data)
+        digest.update(data.labels.tobytes())
+        self.run_identity = f"{recipe} {digest.hexdigest()}"
 
     def run(self, checkpoint: Path, on_step: OnStep) -> None:
         """Train in place, going on from `checkpoint` if it exists."""
-        self.network.train()
-        for epoch in range(self._resume(checkpoint) if checkpoint.exists() else 0, self.recipe.epochs):
+        if self.processes > 1:
+            if self.device.type == "cuda":
+                torch.cuda.set_device(self.device)
+            distributed.init_process_group("nccl" if self.device.type == "cuda" else "gloo")
+            self.objective = nn.parallel.DistributedDataParallel(self.objective, find_unused_parameters=True)
+        self.trained.train()
+        for epoch in range(self._resume(checkpoint), self.recipe.epochs):
             self._train_epoch(epoch, on_step)
-            self._save(checkpoint, epoch + 1)
+            if self.rank == 0:
+                self._save(checkpoint, epoch + 1)
+        if self.processes > 1:
+            distributed.destroy_process_group()
         self.network.cpu().eval()
+
+    def _optimisers(self, new_parts: nn.Module) -> list[torch.optim.Optimizer]:
+        weights, new = list(self.trained.parameters()), set(new_parts.parameters())
+        if self.recipe.pretrained:
+            groups = [
+                {"params": [weight for weight in weights if weight in new], "peak": LEARNING_RATE / 2},
+                {"params": [weight for weight in weights if weight not in new], "peak": FINE_TUNING_RATE},
+            ]
+            return [torch.optim.AdamW(groups, fused=True)]
+        precision = torch.bfloat16 if self.mixed else torch.float32
+        # Muon suits the weights that mix channels, but not a classifier's.
+        matrices = [weight for weight in weights if weight.ndim == 4 or (weight.ndim == 2 and weight not in new)]
+        mixing = set(matrices)
+        rest = [weight for weight in weights if weight not in mixing]
+        return [Muon(matrices, LEARNING_RATE, WEIGHT_DECAY, precision), torch.optim.Adam(rest, foreach=True)]
 
     def _train_epoch(self, epoch: int, on_step: OnStep) -> None:
         # Seeding each epoch makes a resumed run the same as an unbroken one.
-        torch.manual_seed(self.recipe.seed * 100_003 + epoch)
+        torch.manual_seed(seed := self.recipe.seed * 100_003 + epoch)
         count = len(self.data.labels)
-        steps = max(math.ceil(count / LARGEST_BATCH), min(FEWEST_STEPS_AN_EPOCH, count // 8), 1)
-        for step, batch in enumerate(np.array_split(torch.randperm(count).numpy(), steps)):
-            images = augment(to_tensor(self.data.images[batch], self.spec), self.recipe.mirror)
-            rate = learning_rate((epoch + (step + 0.5) / steps) / self.recipe.epochs)
-            loss = self._step(images.to(self.device), torch.from_numpy(self.data.labels[batch]).to(self.device), rate)
+        order = torch.randperm(count).numpy()[self.rank :: self.processes]
+        if self.rank:
+            torch.manual_seed(seed + 1009 * self.rank)
+        largest = LARGE_IMAGE_BATCH if self.recipe.pretrained or self.spec.height > 64 else LARGEST_BATCH
+        each = count // self.processes
+        steps = max(math.ceil(each / largest), min(FEWEST_STEPS_AN_EPOCH, each // 8), 1)
+        for step, indices in enumerate(np.array_split(order, steps)):
+            batch = self.data.subset(indices)
+            images = AUGMENTATIONS[self.recipe.augmentation](to_tensor(batch.images, self.spec).to(self.device))
+            images = (mirror(images) if self.recipe.mirror else images).contiguous(memory_format=torch.channels_last)
+            share = rate_share((epoch + (step + 0.5) / steps) / self.recipe.epochs)
+            loss = self._step(images, torch.from_numpy(batch.labels).to(self.device), share)
             on_step(epoch + (step + 1) / steps, loss)
 
-    def _step(self, images: Tensor, labels: Tensor, rate: float) -> float:
-        carry = {IMAGE: images}
+    def _step(self, images: Tensor, labels: Tensor, share: float) -> float:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
-            loss = exits_cross_entropy(list(self.network.exits(carry)), labels) + self.network.auxiliary_loss(carry)
+            loss = self.objective(images, labels)
         self.network.zero_grad()
         loss.backward()
         for optimiser in self.optimisers:
-            optimiser.param_groups[0]["lr"] = rate
+            for group in optimiser.param_groups:
+                group["lr"] = share * group.get("peak", LEARNING_RATE)
             optimiser.step()
         return float(loss.detach())
 
@@ -108,7 +145,13 @@ class Trainer:
         partial.replace(checkpoint)
 
     def _resume(self, checkpoint: Path) -> int:
-        state = torch.load(checkpoint, map_location=self.device, weights_only=True)
+        """Only the first machine has the file."""
+        found = self.rank == 0 and checkpoint.exists()
+        shared: list[Any] = [torch.load(checkpoint, "cpu", weights_only=True) if found else None]
+        if self.processes > 1:
+            distributed.broadcast_object_list(shared)
+        if (state := shared[0]) is None:
+            return 0
         if state["run"] != self.run_identity:
             raise UserError(f"{checkpoint} is from a run with other data or options; repeat that run, or delete it")
         self.network.load_state_dict(state["network"])

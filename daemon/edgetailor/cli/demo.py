@@ -7,7 +7,7 @@ from typer import Option
 
 from edgetailor.cli.output import millions, print_table, say, shares
 from edgetailor.cli.status import print_status
-from edgetailor.cli.train import train_with_progress
+from edgetailor.cli.train import progress_bar
 from edgetailor.method import Method
 
 if TYPE_CHECKING:
@@ -30,15 +30,19 @@ def demo(seed: Annotated[int, Option(min=0, max=2**32)] = 0) -> None:
     import torch
 
     from edgetailor.demo_feed import CONDITIONS, digits, film
-    from edgetailor_models.architectures import INPUT_SIZE
+    from edgetailor_models.building import train_bundle
+    from edgetailor_models.preprocess import Framing
+    from edgetailor_models.recipe import Recipe
     from edgetailor_models.scores import score
-    from edgetailor_models.training import Recipe
 
     torch.set_num_threads(1)  # so small a model gains little from more, and on a busy machine loses much
-    lab, field = digits(INPUT_SIZE)
+    recipe = Recipe(ARCH, EPOCHS, seed=seed)
+    lab, field = digits(recipe.size)
     feed = film(field, np.random.default_rng(seed))
     with tempfile.TemporaryDirectory(prefix="edgetailor-") as folder:
-        bundle = train_with_progress(lab, ARCH, Recipe(EPOCHS, seed=seed), Path(folder) / "bundle").path
+        say(f"Training {ARCH} on {len(lab.labels):,} handwritten digits.")
+        with progress_bar(EPOCHS) as show:
+            train_bundle(lab.hold_out(), Framing.rgb(recipe.size), recipe, bundle := Path(folder) / "bundle", show)
         say(f"Streaming {len(feed.frames):,} frames of unseen digits, with no labels: {', '.join(CONDITIONS)}.")
         runs = [_serve(bundle, method, feed.frames) for method in (Method.FROZEN, Method.DEFAULT)]
 

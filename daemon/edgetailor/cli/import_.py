@@ -1,41 +1,64 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from edgetailor.cli.options import Arch, OutPath
-from edgetailor.cli.train import announce
+from edgetailor.cli.options import ARCH_HELP, Epochs, LayoutChoice, OutPath, Size
+from edgetailor.cli.train import announce, progress_bar
 from edgetailor_models.errors import UserError
+from edgetailor_models.layout import Layout
 
-PER_CHANNEL = "on the 0 to 1 scale: one number, or R,G,B."
+if TYPE_CHECKING:
+    from edgetailor_models.preprocess import Framing, InputSpec
+
+PER_CHANNEL = "as one number or one a channel: on the 0 to 1 scale for pictures, and in a sensor's own units."
+EXIT_EPOCHS = 4
 
 
 def import_(
     weights: Annotated[Path, Argument(metavar="WEIGHTS", help="A .safetensors file or a PyTorch state dict.")],
-    arch: Arch,
+    arch: Annotated[str, Option(metavar="NAME", help=ARCH_HELP)],
     data: Annotated[Path, Option(help="The images it was trained on, one folder a class, sorted as its outputs are.")],
     mean: Annotated[str, Option(help=f"The mean subtracted in training, {PER_CHANNEL}")],
     std: Annotated[str, Option(help=f"The deviation divided by in training, {PER_CHANNEL}")],
     out: OutPath,
+    size: Size = None,
+    layout: LayoutChoice = None,
+    exits: Annotated[bool, Option(help="Attach and train early exits. The backbone stays as it is.")] = False,
+    epochs: Epochs = None,
 ) -> None:
     """Make a bundle from trained weights."""
-    from edgetailor_models.architectures import INPUT_SIZE, check_architecture
-    from edgetailor_models.building import import_bundle
+    from edgetailor_models.architectures import usual_size
+    from edgetailor_models.building import import_bundle, read_splits
     from edgetailor_models.bundle import check_destination
-    from edgetailor_models.folders import read_folder
+    from edgetailor_models.folders import training_files
+    from edgetailor_models.recipe import choose_recipe
+    from edgetailor_models.survey import survey
+
+    size = size or usual_size(arch)
+    check_destination(out)
+    files, held_out = training_files(data)
+    found, count = survey(files, layout), sum(map(len, files.values()))
+    recipe = choose_recipe(found, count, arch, size, epochs or EXIT_EPOCHS, "none", exits=exits)
+    spec = _input_spec(found.framing(size), mean, std)
+    splits = read_splits(files, held_out, spec)
+    with progress_bar(recipe.epochs) as show:
+        bundle = import_bundle(weights, splits, spec, recipe, out, show)
+    announce(bundle)
+
+
+def _input_spec(framing: "Framing", mean: str, std: str) -> "InputSpec":
+    import numpy as np
+
     from edgetailor_models.preprocess import InputSpec
 
-    check_architecture(arch)
     try:
-        spec = InputSpec(size=INPUT_SIZE, mean=_per_channel(mean), std=_per_channel(std))
+        centre, spread = (np.broadcast_to(np.array(text.split(","), float), len(framing.low)) for text in (mean, std))
+        if framing.layout is not Layout.RGB:
+            span = np.subtract(framing.high, framing.low)
+            centre, spread = (centre - framing.low) / span, spread / span
+        elif min(centre) < 0 or max(*centre, *spread) > 1:
+            raise ValueError("off the scale")
+        return InputSpec(**framing.model_dump(), mean=tuple(centre), std=tuple(spread))
     except ValueError as error:
         raise UserError(f"give --mean, and --std above 0, {PER_CHANNEL}") from error
-    check_destination(out)
-    announce(import_bundle(weights, read_folder(data, spec.size), arch, spec, out))
-
-
-def _per_channel(text: str) -> Any:
-    values = [float(value) for value in text.split(",")]
-    if not all(0 <= value <= 1 for value in values):
-        raise ValueError(text)
-    return values * 3 if len(values) == 1 else values

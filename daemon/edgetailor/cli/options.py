@@ -6,13 +6,32 @@ from typing import Annotated
 from typer import Argument, Option
 
 from edgetailor.method import Method
+from edgetailor_client import Client
+from edgetailor_models.errors import UserError
+from edgetailor_models.layout import Layout
 
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A folder made by train or import.")]
 DataPath = Annotated[Path, Argument(metavar="DATA", help="A folder that holds one folder of images a class.")]
 OutPath = Annotated[Path, Option(metavar="BUNDLE", help="The bundle folder to make.")]
-Arch = Annotated[str, Option(metavar="NAME", help="mafdnet, mafdnet-tiny or resnet20.")]
+ARCH_HELP = "mafdnet, mafdnet-fast, resnet20, series, mobilenetv3, regnet, efficientnet, vit, or any timm model."
+Epochs = Annotated[int | None, Option(min=1, help="Passes over the images.")]
+Size = Annotated[int | None, Option(min=16, max=1024, help="The side that images are squashed to, in pixels.")]
+LayoutChoice = Annotated[Layout | None, Option(help="What an array's axes mean.", show_default="told from the data")]
 ConfigPath = Annotated[Path | None, Option(metavar="FILE", help="Settings, in TOML.")]
 Endpoint = Annotated[
     str | None, Option(help="ipc://PATH or tcp://HOST:PORT.", show_default="a socket in ~/.edgetailor")
 ]
 MethodChoice = Annotated[Method | None, Option(help="How to adapt.", show_default="default")]
+StatePath = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="Where labels and adapted weights are kept.", show_default="beside the socket"),
+]
+KeyPath = Annotated[Path | None, Option(metavar="FILE", help="An operator's key, for a daemon on the network.")]
+CameraName = Annotated[str | None, Option(metavar="NAME", help="One camera.", show_default="all")]
+
+
+def connect(endpoint: str | None, key: Path | None, timeout: float) -> Client:
+    try:
+        return Client(endpoint, timeout, key)
+    except ValueError as error:
+        raise UserError(str(error)) from error

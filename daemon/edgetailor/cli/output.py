@@ -2,13 +2,7 @@
 
 from collections.abc import Iterable
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
-
-def printable(text: str) -> str:
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+from edgetailor_client.text import printable
 
 
 def say(text: str = "") -> None:
@@ -16,9 +10,13 @@ def say(text: str = "") -> None:
 
 
 def print_table(header: list[str], rows: Iterable[Iterable[object]], text_columns: int = 1) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for index, title in enumerate(header):
-        table.add_column(title, justify="left" if index < text_columns else "right", overflow="fold")
+        table.add_column(printable(title), justify="left" if index < text_columns else "right", overflow="fold")
     for row in rows:
         table.add_row(*(f"{cell:.1f}" if isinstance(cell, float) else printable(str(cell)) for cell in row))
     console = Console(markup=False, emoji=False, highlight=False)

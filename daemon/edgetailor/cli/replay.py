@@ -46,7 +46,7 @@ def replay(
             during = recording.condition == condition
             rows.append([f"label, condition {condition}", *score(answers["class_id"][during], labels[during])])
         print_table(["", "top-1 %", "mean recall %", "tail recall %"], rows)
-    status = run.pipeline.status()
+    status = run.status()
     learner = status["learner"]
     say(
         f"{status['frames']:,} frames at {millions(status['mean_macs'])} multiply-adds; exits {shares(status['exits'])}"

@@ -3,24 +3,20 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from edgetailor.cli.options import Endpoint
+from edgetailor.cli.options import Endpoint, KeyPath, connect
 from edgetailor.cli.output import millions, print_table, say, shares
-from edgetailor_client import Client
-from edgetailor_models.errors import UserError
 
 TIMEOUT_SECONDS = 3.0
 EVENTS_SHOWN = 8
 
 
 def status(
-    endpoint: Endpoint = None, as_json: Annotated[bool, Option("--json", help="Print everything, as JSON.")] = False
+    endpoint: Endpoint = None,
+    key: KeyPath = None,
+    as_json: Annotated[bool, Option("--json", help="Print everything, as JSON.")] = False,
 ) -> None:
     """Show what a running daemon is doing."""
-    try:
-        client = Client(endpoint, TIMEOUT_SECONDS)
-    except ValueError as error:
-        raise UserError(str(error)) from error
-    with client:
+    with connect(endpoint, key, TIMEOUT_SECONDS) as client:
         report = client.status()
     if as_json:
         print(json.dumps(report, indent=2))
@@ -31,14 +27,20 @@ def status(
 def print_status(report: dict[str, Any]) -> None:
     model, latency, budget, learner = (report[key] for key in ("model", "latency_ms", "budget", "learner"))
     ceiling = millions(budget["mean_macs"]) if budget["mean_macs"] else "none"
-    say(f"model    {model['arch']}, {len(model['classes'])} classes, up {report['uptime_seconds']:,.0f} s")
+    for problem in report["problems"]:
+        say(f"PROBLEM  {problem}")
+    say(
+        f"model    {model['arch']} on {model['engine']}, {len(model['classes'])} classes, up {report['uptime_seconds']:,.0f} s"
+    )
     say(f"frames   {report['frames']:,} answered; refused: {_counts(report['refused'])}")
     if report["untracked_frames"]:
         say(f"         {report['untracked_frames']:,} came from cameras past max_cameras, and taught nothing")
-    say(f"latency  p50 {latency['p50']:.2f} ms, p99 {latency['p99']:.2f} ms; target {budget['latency_ms']:g} ms")
+    say(f"latency  p50 {latency['p50']:.2f} ms, p99 {latency['p99']:.2f} ms; target {budget['latency_ms']:.4g} ms")
     say(f"cost     {millions(report['mean_macs'])} of {millions(model['macs'])} multiply-adds; ceiling {ceiling}")
     say(f"exits    {shares(report['exits'])}")
-    say(f"learner  {learner['method']}{' in shadow' * learner['shadow']}, {learner['state']}")
+    say(
+        f"learner  {learner['method']}{' in shadow' * learner['shadow']}, {learner['state']}{', paused' * learner['paused']}"
+    )
     if "steps" in learner:
         say(f"steps    {learner['steps']:,}, taking {millions(learner['macs'] / max(1, report['frames']))} a frame")
         held = dict(zip(model["classes"], learner["buffer"], strict=True))

@@ -1,55 +1,93 @@
-from pathlib import Path
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from edgetailor.cli.options import Arch, DataPath, OutPath
+from edgetailor.cli.options import ARCH_HELP, DataPath, Epochs, LayoutChoice, OutPath, Size
 from edgetailor.cli.output import millions, say
 
 if TYPE_CHECKING:
     from edgetailor_models.bundle import Bundle
-    from edgetailor_models.folders import Labelled
-    from edgetailor_models.training import Recipe
+    from edgetailor_models.recipe import Recipe
+    from edgetailor_models.training import OnStep
+
+CHOSEN = "chosen to suit the data"
 
 
 def train(
     data: DataPath,
     out: OutPath,
-    arch: Arch = "mafdnet",
-    epochs: Annotated[int, Option(min=1, help="Passes over the images.")] = 12,
+    arch: Annotated[str | None, Option(metavar="NAME", help=ARCH_HELP, show_default=CHOSEN)] = None,
+    epochs: Epochs = None,
+    size: Size = None,
+    layout: LayoutChoice = None,
+    pretrained: Annotated[
+        str | None, Option(metavar="hub|none|PATH", help="A timm model's first weights.", show_default="hub")
+    ] = None,
     mirror: Annotated[bool, Option(help="Flip images at random. Wrong for text and road signs.")] = False,
+    exits: Annotated[bool, Option(help="Attach early exits to a backbone. MAFDNet always has its own.")] = True,
+    distillation: Annotated[
+        bool | None, Option(help="Early exits also learn from the last.", show_default=CHOSEN)
+    ] = None,
+    fusion_loss: Annotated[bool, Option(help="MAFDNet's eq. 5.")] = True,
+    content_loss: Annotated[bool, Option(help="MAFDNet's eq. 6 to 8.")] = True,
     seed: Annotated[int, Option(min=0, max=2**32)] = 0,
 ) -> None:
-    """Train a network on image folders. Repeat the command to resume an interrupted run."""
-    from edgetailor_models.architectures import INPUT_SIZE, check_architecture
+    """Train a network on folders of images or sensor arrays. Repeat the command to resume an interrupted run."""
+    from edgetailor_models.building import read_splits, train_bundle
     from edgetailor_models.bundle import check_destination
-    from edgetailor_models.folders import read_folder
-    from edgetailor_models.training import Recipe
+    from edgetailor_models.folders import training_files
+    from edgetailor_models.recipe import choose_recipe
+    from edgetailor_models.survey import survey
 
-    check_architecture(arch)
     check_destination(out)
-    announce(train_with_progress(read_folder(data, INPUT_SIZE), arch, Recipe(epochs, mirror, seed), out))
+    files, held_out = training_files(data)
+    found, count = survey(files, layout), sum(map(len, files.values()))
+    losses = {"distillation": distillation, "fusion_loss": fusion_loss, "content_loss": content_loss}
+    recipe = choose_recipe(
+        found, count, arch, size, epochs, pretrained, mirror=mirror, exits=exits, seed=seed, **losses
+    )
+    framing = found.framing(recipe.size)
+    if _is_first_process():
+        say(f"Found {count:,} examples of {len(files)} classes, with the layout {found.layout.value}.")
+        shape = framing.layout.describe(framing.shape) if found.layout.is_series else f"{recipe.size} px"
+        say(f"Training {recipe.arch} at {shape}, {_describe(recipe)}.")
+    splits = read_splits(files, held_out, framing)
+    with progress_bar(recipe.epochs) as show:
+        bundle = train_bundle(splits, framing, recipe, out, show)
+    announce(bundle)
 
 
-def train_with_progress(data: "Labelled", arch: str, recipe: "Recipe", out: Path) -> "Bundle":
+@contextmanager
+def progress_bar(epochs: int) -> Iterator["OnStep"]:
     from rich.progress import Progress
 
-    from edgetailor_models.building import train_bundle
-
-    say(f"Training {arch} on {len(data.labels):,} images of {len(data.classes)} classes.")
-    with Progress() as progress:
-        task = progress.add_task("starting", total=recipe.epochs)
+    with Progress(disable=not _is_first_process(), transient=True) as progress:
+        task = progress.add_task("preparing", total=epochs)
 
         def show(epochs_done: float, loss: float) -> None:
-            description = f"epoch {epochs_done:.1f} of {recipe.epochs}, loss {loss:.2f}"
+            description = f"epoch {epochs_done:.1f} of {epochs}, loss {loss:.2f}"
             progress.update(task, completed=epochs_done, description=description)
 
-        return train_bundle(data, arch, recipe, out, show)
+        yield show
 
 
-def announce(bundle: "Bundle") -> None:
-    point = bundle.manifest.ladder[0]
-    say(
-        f"Wrote {bundle.path}: {point.accuracy:.1%} on the tenth of the images used to calibrate, "
-        f"at {millions(point.mean_macs)} multiply-adds a frame (full depth: {millions(bundle.manifest.full_macs)})."
-    )
+def announce(bundle: "Bundle | None") -> None:
+    if bundle:
+        point = bundle.manifest.ladder[0]
+        say(
+            f"Wrote {bundle.path}: {point.accuracy:.1%} on the images held out to calibrate, "
+            f"at {millions(point.mean_macs)} multiply-adds a frame (full depth: {millions(bundle.manifest.full_macs)})."
+        )
+
+
+def _describe(recipe: "Recipe") -> str:
+    start = "pretrained weights" if recipe.pretrained else "scratch"
+    mirroring = "and mirroring" if recipe.mirror else "but no mirroring"
+    return f"from {start}, for {recipe.epochs} epochs, with random {recipe.augmentation} {mirroring}"
+
+
+def _is_first_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"

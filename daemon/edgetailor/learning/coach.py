@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edgetailor.learning.guard import Guard, Ruling
+from edgetailor.learning.guard import Evidence, Guard, Ruling
 from edgetailor.learning.messages import Event
 from edgetailor.learning.scenes import Sample
 from edgetailor.learning.statistics import leaning_towards
@@ -49,6 +49,8 @@ class Coach:
         self._disagreement = 0.0
         self._last_decision: str | None = None
         self._events: list[Event] = []
+        self._unvetted: list[np.ndarray] | None = None  # frames gathered to check weights that came from outside
+        self._label_withdrawn = False
 
     def observe(self, sample: Sample, has_structure: bool, outline: np.ndarray, contrast: float) -> None:
         self.frames += 1
@@ -56,15 +58,36 @@ class Coach:
         previous, self._last_frame = self._last_frame, sample.frame.tobytes()
         if not has_structure or previous == self._last_frame:  # a covered lens, noise, or a frozen picture
             self._ignored_frames += 1
-        elif self.tracker.scenes.is_new(sample.frame, sample.class_id, outline, contrast):
+            return
+        if self._unvetted is not None:
+            self._unvetted = [*self._unvetted[1 - AUDIT_FRAMES :], sample.frame]
+        if self.tracker.scenes.is_new(sample.frame, sample.class_id, outline, contrast):
             self.tracker.add(sample)
         else:
             self.tracker.follow_background()
 
-    def correct(self, frame_id: int, sample: Sample) -> None:
-        self.tracker.label(frame_id, sample)
+    def correct(self, sample: Sample) -> None:
+        self.tracker.label(sample)
         self._unscored.append(sample)
         self._credit = min(self._credit + CREDIT_A_LABEL, MOST_CREDIT)
+
+    def withdraw(self, frame_id: int) -> None:
+        waiting = [sample for sample in self._unscored if sample.frame_id != frame_id]
+        had_taught = len(waiting) == len(self._unscored)
+        self._label_withdrawn |= self.tracker.labels.pop(frame_id, None) is not None and had_taught
+        self._unscored = deque(waiting, SCORED_LABELS)
+
+    def take_over(self, weights: Weights) -> None:
+        """These are being served: after a restart, from a seed, or on an operator's word."""
+        condition = self._served_for = self.tracker.condition
+        if not weights:
+            condition.practice = None
+        self._live = condition.weights = weights
+        self._unvetted = [] if weights else None
+
+    def recall(self, memory: dict[str, Any]) -> None:
+        self.tracker.recall(memory)
+        self._served_for, self._unvetted = self.tracker.condition, []
 
     def next_job(self) -> Callable[[], None] | None:
         tracker = self.tracker
@@ -73,6 +96,10 @@ class Coach:
             return self._switch_condition
         if not tracker.is_settled:
             return None
+        if self._unvetted is not None:
+            return self._vet if len(self._unvetted) == AUDIT_FRAMES else None
+        if self._label_withdrawn:
+            return self._unlearn_label
         if self._live and self._usable_frames - self._audited_at >= self._audit_interval:
             return self._audit
         # The usual scene is most of a fixed camera's frames, so mending it comes first, and may borrow.
@@ -118,6 +145,7 @@ class Coach:
 
     def _switch_condition(self) -> None:
         condition, change, self.tracker.change = self.tracker.condition, self.tracker.change, None
+        self._unvetted = None
         self._announce(change or "", f"the frames now fit the condition '{condition.name}'")
         # A new condition keeps what is live for now, if that is no worse than the frozen model.
         if change == "drift" and self._live:
@@ -133,6 +161,31 @@ class Coach:
                 condition.forget()
         else:
             self._serve(ruling, "restored", f"the weights kept for '{condition.name}'")
+
+    def _vet(self) -> None:
+        """On frames rather than pictures, since a fixed camera may show no new picture for hours."""
+        frames, self._unvetted, condition = np.array(self._unvetted), None, self.tracker.condition
+        if not condition.weights:
+            self._roll_back(f"'{condition.name}' has no weights of its own")
+            return
+        _, labelled, labels, _ = self.tracker.evidence()
+        ruling = Guard(self._reader, Evidence(frames, labelled, labels)).judge(condition.weights, live=True)
+        if ruling.objection:
+            self._roll_back(ruling.objection)
+            condition.forget()
+        else:
+            self._serve(ruling, "restored", f"the weights kept for '{condition.name}'")
+
+    def _unlearn_label(self) -> None:
+        """Steps always start afresh from the labels in hand, so taking them again leaves no trace of the one gone."""
+        self._label_withdrawn, condition, guard = False, self.tracker.condition, self._hearing()
+        if self._live and (condition.practice or len(guard.evidence.labels)):
+            ruling = self._finish(condition.practice or self._tailor.frozen_practice, guard)
+            if not ruling.objection:
+                self._adopt(ruling, "steps without a label that was taken back")
+                return
+        condition.weights = {}
+        self._roll_back("a label was taken back")
 
     def _audit(self) -> None:
         condition = self.tracker.condition

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgetailor.learning.coach import Coach
 from edgetailor.learning.drift import Profile
-from edgetailor.learning.messages import Correction, Event, Sighting
+from edgetailor.learning.messages import Correction, Event, Order, Sighting
 from edgetailor.learning.scenes import Sample, Scenes
 from edgetailor.learning.spectra import Spectra
 from edgetailor.learning.tailor import Parts, Tailor
@@ -20,9 +20,9 @@ MOST_AWAITED_CAMERAS = 64
 class DefaultMethod:
     def __init__(self, bench: Workbench, parts: Parts) -> None:
         self._bench, self._parts = bench, parts
-        self._spectra = Spectra(bench.bundle.manifest.input.size)
-        self._tailor = Tailor(bench, self._spectra, parts)
+        self._spectra = Spectra(bench.bundle.manifest.input)
         coefficients = self._spectra.transform(bench.replay.images)
+        self._tailor = Tailor(bench, self._spectra, coefficients, parts)
         signatures, self._outlines = self._spectra.signatures(coefficients), self._spectra.outlines(coefficients)[0]
         self._source = Profile.of_source(signatures.reshape(len(signatures), -1), bench.replay.labels)
         self._coaches: dict[str, Coach] = {}
@@ -32,20 +32,40 @@ class DefaultMethod:
             return
         spectra = self._spectra
         coefficients = spectra.transform(np.stack([sighting.frame for sighting in sightings]))
-        self._bench.macs += len(sightings) * spectra.macs
+        self._bench.spend(len(sightings) * spectra.macs)
         signatures = spectra.signatures(coefficients)
         details = zip(signatures, spectra.has_structure(signatures), *spectra.outlines(coefficients), strict=True)
         for sighting, (signature, has_structure, outline, contrast) in zip(sightings, details, strict=True):
-            sample = Sample(sighting.frame, signature.flatten(), sighting.class_id, sighting.unknown)
+            sample = Sample(sighting.frame, signature.flatten(), sighting.class_id, sighting.unknown, sighting.frame_id)
             self._coach(sighting.camera).observe(sample, has_structure, outline, float(contrast))
 
     def correct(self, correction: Correction) -> None:
-        signature = self._spectra.signatures(self._spectra.transform(correction.frame[None])).ravel()
-        sample = Sample(correction.frame, signature, correction.class_id)
-        self._coach(correction.camera).correct(correction.frame_id, sample)
+        frame_id, camera, frame, class_id = correction
+        self._coach(camera).withdraw(frame_id)
+        if class_id is not None:
+            signature = self._spectra.signatures(self._spectra.transform(frame[None])).ravel()
+            self._coach(camera).correct(Sample(frame, signature, class_id, frame_id=frame_id))
+
+    def obey(self, order: Order) -> None:
+        if order.camera is not None:
+            if order.forget and (old := self._coaches.pop(order.camera, None)):
+                for sample in old.tracker.labels.values():
+                    self._coach(order.camera).correct(sample)
+            self._coach(order.camera).take_over(order.weights)
+
+    def memory(self, camera: str | None, with_frames: bool) -> dict[str, Any] | None:
+        return self._coaches[camera].tracker.memory(with_frames) if camera in self._coaches else None
+
+    def recall(self, camera: str | None, memory: dict[str, Any]) -> None:
+        if camera is not None:
+            self._coach(camera).recall(memory)
+
+    def buffered(self) -> list[Sighting]:
+        entries = ((name, *entry) for name, coach in self._coaches.items() for entry in coach.tracker.buffer.entries())
+        return [Sighting(frame_id, name, frame, class_id) for name, frame, class_id, frame_id in entries]
 
     def keep_only(self, cameras: Collection[str]) -> None:
-        """Labels from before a restart wait for their camera to come back."""
+        """What was kept over a restart waits for its camera to come back."""
         awaited = [name for name, coach in self._coaches.items() if not coach.frames][-MOST_AWAITED_CAMERAS:]
         self._coaches = {name: coach for name, coach in self._coaches.items() if name in cameras or name in awaited}
 
@@ -69,4 +89,6 @@ class DefaultMethod:
         if name not in self._coaches:
             tracker = Tracker(self._source, self._bench.classes, Scenes(self._outlines), self._parts.tail_buffer)
             self._coaches[name] = Coach(name, tracker, self._tailor)
+            if seed := self._bench.bundle.seed:
+                self._coaches[name].take_over(seed)
         return self._coaches[name]

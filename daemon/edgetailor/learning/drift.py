@@ -31,6 +31,9 @@ class Profile:
         covariance = trust * np.cov(signatures.T, bias=True) + (1 - trust) * self._covariance
         return Profile(signatures.mean(0), covariance, self._between_classes, len(signatures))
 
+    def memory(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+        return self._mean, self._covariance, self._between_classes, self.frames
+
     def tolerance(self, frames: int) -> float:
         """The distance that this many frames reach by chance, or with a run of one class."""
         return 0.06 + 3.8 / frames + 3.0 / self.frames

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 from edgetailor.learning.buffers import TailBuffer
-from edgetailor.learning.messages import Correction, Event, Sighting
+from edgetailor.learning.messages import Correction, Event, Order, Sighting
 from edgetailor.learning.objectives import balanced_focal_loss, mmd
 from edgetailor.learning.smote import balanced_batch
 from edgetailor.learning.workbench import Workbench, all_finite
+from edgetailor_models.preprocess import like
 
 BATCH = 32
 LEARNING_RATE = 1e-4
@@ -35,6 +36,7 @@ class PaperMethod:
         self._target_replay = TailBuffer(TARGET_REPLAY_CAPACITY, bench.classes)
         self._shares = np.full(bench.classes, 1 / bench.classes)
         self._gained = self._waited = self._steps = 0
+        self._cameras: dict[int, str] = {}  # of the tail buffer's frames
 
         network = bench.network
         self._source_statistics = {name: value.clone() for name, value in network.named_buffers()}
@@ -43,7 +45,7 @@ class PaperMethod:
         ]
         for stage in network.stages:
             stage.requires_grad_(True).classifier.requires_grad_(False)
-        self._optimiser = self._new_optimiser()
+        self.obey(Order(None, bench.bundle.seed, forget=False))
 
     def observe(self, sightings: list[Sighting]) -> None:
         for sighting in sightings:
@@ -52,14 +54,39 @@ class PaperMethod:
             self._shares *= 1 - SHARE_RATE
             self._shares[sighting.class_id] += SHARE_RATE
             if self._shares[sighting.class_id] < 1 / self._bench.classes:
-                self._tail.add(sighting.frame, sighting.class_id)
+                self._tail.add(sighting.frame, sighting.class_id, sighting.frame_id)
+                self._cameras[sighting.frame_id] = sighting.camera
                 self._gained += 1
 
     def correct(self, correction: Correction) -> None:
-        self._target_replay.add(correction.frame, correction.class_id)
+        self._target_replay.discard(correction.frame_id)
+        if correction.class_id is not None:
+            self._target_replay.add(correction.frame, correction.class_id, correction.frame_id)
+
+    def obey(self, order: Order) -> None:
+        if order.camera is None:
+            self._bench.load(order.weights)
+            self._optimiser = self._new_optimiser()
+            if order.forget:
+                self._tail = TailBuffer(TAIL_CAPACITY, self._bench.classes)
+                self._target_replay = TailBuffer(TARGET_REPLAY_CAPACITY, self._bench.classes)
+
+    def memory(self, camera: str | None, with_frames: bool) -> dict[str, Any] | None:
+        buffers = [buffer.entries() if with_frames else [] for buffer in (self._tail, self._target_replay)]
+        return {"shares": self._shares, "buffers": buffers} if camera is None else None
+
+    def recall(self, camera: str | None, memory: dict[str, Any]) -> None:
+        self._shares = memory["shares"]
+        for buffer, entries in zip((self._tail, self._target_replay), memory["buffers"], strict=True):
+            for entry in entries:
+                buffer.add(*entry)
+
+    def buffered(self) -> list[Sighting]:
+        entries = [entry for entry in self._tail.entries() if entry.frame_id in self._cameras]
+        return [Sighting(frame_id, self._cameras[frame_id], frame, class_id) for frame, class_id, frame_id in entries]
 
     def keep_only(self, cameras: Collection[str]) -> None:
-        """Nothing is kept by camera."""
+        self._cameras = {sighting.frame_id: sighting.camera for sighting in self.buffered()}
 
     def has_work(self) -> bool:
         triggered = self._gained >= GAIN_THAT_TRIGGERS or self._waited >= FRAMES_THAT_TRIGGER
@@ -76,13 +103,12 @@ class PaperMethod:
         self._optimiser.step()
         self._steps += 1
         kept = self._rng.integers(BATCH)
-        self._target_replay.add(frames[kept].round().astype(np.uint8), labels[kept])
+        self._target_replay.add(like(self._recent[0].frame, frames[kept]), labels[kept])
 
         weights = self._bench.changes()
         if all_finite(weights):
             return [Event(None, "updated", reason, weights)]
-        self._bench.load({})
-        self._optimiser = self._new_optimiser()
+        self.obey(Order(None, {}, forget=False))
         return [Event(None, "rolled back", "a step gave non-finite weights", {})]
 
     def status(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from edgetailor.learning.statistics import Moments, before_each, matching, moments_of
 from edgetailor.learning.workbench import Workbench
-from edgetailor_models.folders import Labelled
+from edgetailor_models.labelled import Labelled
 from edgetailor_models.staged import Exit
 
 LARGEST_FAN_IN = 300  # wider layers cost the most, and overfit the few positions that they see
@@ -32,11 +32,13 @@ class Lesson:
 
 
 def _refittable(network: nn.Module) -> dict[str, nn.Module]:
-    return {
-        name: module
-        for name, module in network.named_modules()
-        if isinstance(module, nn.Conv2d) and module.groups == 1 and module.weight[0].numel() <= LARGEST_FAN_IN
-    }
+    """The first convolution always counts, since it alone can undo a blur: in a transformer, it is the only one."""
+    plain = [
+        (name, each)
+        for name, each in network.named_modules()
+        if type(each) is nn.Conv2d and each.groups == 1 and each.dilation == (1, 1)
+    ]
+    return dict(plain[:1] + [(name, each) for name, each in plain if each.weight[0].numel() <= LARGEST_FAN_IN])
 
 
 def prepare_lesson(bench: Workbench, data: Labelled) -> Lesson:
@@ -52,10 +54,10 @@ def prepare_lesson(bench: Workbench, data: Labelled) -> Lesson:
         chosen = np.sort(rng.choice(available, count, replace=False))
         lesson.places[name] = places = tuple(map(torch.from_numpy, np.unravel_index(chosen, windows.shape[:3])))
         lesson.outputs[name] = windows[places].flatten(1) @ _as_matrix(convolution.weight).T
-        bench.macs += count * convolution.weight.numel()
+        bench.spend(count * convolution.weight.numel())
 
     def measure(name: str, norm: Any, inputs: Tensor) -> None:
-        lesson.moments[name] = moments_of(inputs)
+        lesson.moments[name] = moments_of(norm, inputs)
 
     bench.load({})
     with before_each(_refittable(bench.network), sample), before_each(bench.norms, measure):
@@ -68,13 +70,13 @@ def rehearse(bench: Workbench, lesson: Lesson, degraded: np.ndarray, rate: float
 
     def refit(name: str, convolution: Any, inputs: Tensor) -> None:
         patches = _windows(convolution, inputs)[lesson.places[name]].flatten(1)
-        source = _as_matrix(torch.from_numpy(bench.bundle.weights[f"{name}.weight"]))
+        source = _as_matrix(bench.source(f"{name}.weight"))
         ridge = FIRST_LAYER_RIDGE if name == next(iter(lesson.places)) else RIDGE
         fitted = ridge_fit(patches, lesson.outputs[name], source, ridge)
         channels_last = convolution.weight.permute(0, 2, 3, 1)
         channels_last.lerp_(fitted.reshape(channels_last.shape), rate)
         count, fan_in = patches.shape
-        bench.macs += (count + fan_in) * fan_in * (fan_in + len(source))
+        bench.spend((count + fan_in) * fan_in * (fan_in + len(source)))
 
     sampled = {name: bench.network.get_submodule(name) for name in lesson.places}
     with before_each(sampled, refit), matching(bench, lesson.moments):

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgetailor_models.preprocess import like
+
 REMEMBERED = 64
 REPEAT_DISTANCE = (0.02, 0.15)  # one minus the correlation of outlines: the tightest and loosest limit
 JITTER_MULTIPLE = 4.0
@@ -28,6 +30,7 @@ class Sample(NamedTuple):
     signature: np.ndarray
     class_id: int
     unknown: bool = False
+    frame_id: int = -1
 
 
 class View(NamedTuple):
@@ -122,7 +125,7 @@ class Scenes:
             if RELIGHTING[0] < gain < RELIGHTING[1]:
                 # Dimming a frame dims its sensor noise too, which the real dusk does not.
                 frame = gain * sample.frame + rng.normal(0, (noise * max(0, 1 - gain**2)) ** 0.5, sample.frame.shape)
-                relit.append(sample._replace(frame=frame.clip(0, 255).round().astype(np.uint8)))
+                relit.append(sample._replace(frame=like(sample.frame, frame)))
         return relit
 
     def _moves_on(self, outline: np.ndarray, previous: np.ndarray) -> bool:

@@ -9,19 +9,22 @@ import torch
 from torch import Tensor, nn
 
 from edgetailor.learning.workbench import Workbench
+from edgetailor_models.staged import norm_inputs
 
 EM_ROUNDS = 8
 EM_SHARE = 0.7
 LEANING = 0.4
 EVEN_COUNT = 20
 EVEN_SHARE = 0.05
+LAYER_NORM_FLOOR = 0.01
 
 Moments = tuple[Tensor, Tensor]  # each channel's mean and variance
 
 
-def moments_of(activations: Tensor) -> Moments:
-    mean = activations.mean((0, 2, 3))
-    return mean, (activations.square().mean((0, 2, 3)) - mean.square()).clamp(min=0)
+def moments_of(norm: nn.Module, inputs: Tensor) -> Moments:
+    values = norm_inputs(norm, inputs)
+    mean = values.mean((0, 1))
+    return mean, (values.square().mean((0, 1)) - mean.square()).clamp(min=0)
 
 
 def matched_statistics(source: Moments, expected: Moments, seen: Moments, eps: float) -> Moments:
@@ -49,7 +52,8 @@ def expected_moments(bench: Workbench, mix: np.ndarray) -> dict[str, Moments]:
     """What each normalisation layer would see of source images in this class mix."""
     expected = {}
     for name in bench.norms:
-        mean, square = torch.from_numpy(np.tensordot(mix, bench.bundle.statistics[f"{name}.moments"], 1)).float()
+        mixed = np.tensordot(mix, bench.bundle.statistics[f"{name}.moments"], 1)
+        mean, square = torch.from_numpy(mixed).float().to(bench.device)
         expected[name] = mean, (square - mean.square()).clamp(min=0)
     return expected
 
@@ -74,10 +78,19 @@ def matching(bench: Workbench, expected: Mapping[str, Moments], rate: float = 1.
     """During a forward pass, moves each layer's statistics before it runs, so later layers see the result."""
 
     def match(name: str, norm: Any, activations: Tensor) -> None:
-        mean, variance = (torch.from_numpy(bench.bundle.weights[f"{name}.running_{part}"]) for part in ("mean", "var"))
-        mean, variance = matched_statistics((mean, variance), expected[name], moments_of(activations), norm.eps)
-        norm.running_mean.lerp_(mean, rate)
-        norm.running_var.lerp_(variance.clamp(min=0), rate)
+        seen = moments_of(norm, activations)
+        if isinstance(norm, nn.LayerNorm):
+            # It keeps no statistics, so the same correction goes into its scale and shift.
+            mean, variance = matched_statistics((seen[0] * 0, seen[0] * 0 + 1), expected[name], seen, LAYER_NORM_FLOOR)
+            scale = bench.source(f"{name}.weight") * ((1 + LAYER_NORM_FLOOR) / (variance + LAYER_NORM_FLOOR)).sqrt()
+            norm.weight.lerp_(scale, rate)
+            if norm.bias is not None:
+                norm.bias.lerp_(bench.source(f"{name}.bias") - mean * scale, rate)
+        else:
+            source = bench.source(f"{name}.running_mean"), bench.source(f"{name}.running_var")
+            mean, variance = matched_statistics(source, expected[name], seen, norm.eps)
+            norm.running_mean.lerp_(mean, rate)
+            norm.running_var.lerp_(variance.clamp(min=0), rate)
 
     with before_each(bench.norms, match):
         yield

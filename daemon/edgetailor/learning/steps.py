@@ -40,10 +40,14 @@ class Practice:
     target: Examples | None
 
 
+def classifier_names(exit: int) -> tuple[str, str]:
+    return f"stages.{exit}.classifier.weight", f"stages.{exit}.classifier.bias"
+
+
 def take_steps(bench: Workbench, practice: Practice, labelled: Examples | None) -> Weights:
     weights = dict(practice.backbone)
     for exit in range(len(practice.replay.features)):
-        names = [f"stages.{exit}.classifier.{part}" for part in ("weight", "bias")]
+        names = classifier_names(exit)
         weight, bias = (torch.from_numpy(bench.bundle.weights[name]) for name in names)
         weights |= zip(names, _fit_exit(bench, exit, weight, bias, practice, labelled), strict=True)
     return weights
@@ -98,7 +102,7 @@ def _fit_exit(
     targets, width = len(target.labels) if target else 0, source.shape[1]
     rows = len(source) + width + (len(labelled.labels) if labelled else 0)
     macs = rows * weight.numel() + (targets * width + (len(matching) + targets) ** 2) * width
-    bench.macs += STEPS * PASSES_WITH_GRADIENT * macs
+    bench.spend(STEPS * PASSES_WITH_GRADIENT * macs)
     return folded[0].detach().numpy(), folded[1].detach().numpy()
 
 

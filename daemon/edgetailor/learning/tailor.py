@@ -7,21 +7,22 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from edgetailor.learning.conditions import Condition
 from edgetailor.learning.guard import Reader
 from edgetailor.learning.rehearsal import Lesson, prepare_lesson, rehearse
 from edgetailor.learning.smote import balanced_batch
 from edgetailor.learning.spectra import Spectra
 from edgetailor.learning.statistics import estimate_mix, expected_moments, matching
-from edgetailor.learning.steps import STEPS, Examples, Practice, take_steps
-from edgetailor.learning.tracker import Condition
+from edgetailor.learning.steps import STEPS, Examples, Practice, classifier_names, take_steps
 from edgetailor.learning.twin import TwinFitter
 from edgetailor.learning.workbench import Workbench
 from edgetailor_models.bundle import Weights
-from edgetailor_models.folders import Labelled
+from edgetailor_models.labelled import Labelled
 from edgetailor_models.staged import Exit
 
 FEWEST_KNOWN_FRAMES = 16
 BALANCED_BATCH = 64
+TWIN_VALUES = 3_000_000
 COLLAPSE_CHECK_IMAGES = 16
 COLLAPSED_SHARE = 0.85
 LEAST_LESSON_SKILL = 0.15  # of the way from guessing to perfect
@@ -56,11 +57,11 @@ class Parts:
 
 
 class Tailor:
-    def __init__(self, bench: Workbench, spectra: Spectra, parts: Parts) -> None:
+    def __init__(self, bench: Workbench, spectra: Spectra, source_spectra: np.ndarray, parts: Parts) -> None:
         self.parts, self.reader = parts, Reader(bench)
         self.steps_taken = 0
         self._bench, self._spectra = bench, spectra
-        self._fitter = TwinFitter(spectra, spectra.transform(bench.replay.images))
+        self._fitter = TwinFitter(spectra, source_spectra[:: max(1, source_spectra.size // TWIN_VALUES)])
         self._rng = np.random.default_rng(0)
         self._order = _classes_in_turn(bench.replay)
         check = bench.bundle.samples("check")
@@ -83,7 +84,7 @@ class Tailor:
             self._lessons[plan] = prepare_lesson(bench, self._replay_for(plan))
         lesson = self._lessons[plan]
         condition.twin = self._fitter.fit(self._spectra.transform(frames))
-        bench.macs += len(frames) * self._spectra.macs
+        bench.spend(len(frames) * self._spectra.macs)
         degraded = self._degrade(condition, lesson.data.images)
         bench.load(condition.rehearsed)
         exits = rehearse(bench, lesson, degraded, plan.rehearsal_rate if condition.rehearsed else 1.0)
@@ -115,13 +116,15 @@ class Tailor:
         """There are none to take without either a target or labelled `frames`."""
         if not self.parts.steps or (practice.target is None and not len(labels)):
             return practice.backbone
-        self._bench.load(practice.backbone)
-        labelled = _examples(self._bench.forward(frames), labels) if len(labels) else None
+        labelled = None
+        if len(labels):
+            self._bench.load(practice.backbone)
+            labelled = _examples(self._bench.forward(frames), labels)
         self.steps_taken += STEPS
         return take_steps(self._bench, practice, labelled)
 
     def lean(self, weights: Weights, offsets: np.ndarray) -> Weights:
-        names = [f"stages.{exit}.classifier.bias" for exit in range(len(self._bench.network.stages))]
+        names = [classifier_names(exit)[1] for exit in range(len(self._bench.network.stages))]
         return weights | {name: weights.get(name, self._bench.bundle.weights[name]) + offsets for name in names}
 
     def has_collapsed(self, condition: Condition, weights: Weights) -> bool:
@@ -132,11 +135,11 @@ class Tailor:
     def _degrade(self, condition: Condition, images: np.ndarray) -> np.ndarray:
         if condition.twin is None:
             return images
-        self._bench.macs += 2 * len(images) * self._spectra.macs
+        self._bench.spend(2 * len(images) * self._spectra.macs)
         return condition.twin.degrade(self._spectra, images, self._rng)
 
     def _replay_for(self, plan: Round) -> Labelled:
-        return self._bench.replay.subset(self._order.take(plan.lesson, mode="wrap"))
+        return self._bench.replay.subset(self._order.take(plan.lesson[: self._bench.most_frames], mode="wrap"))
 
     def _match_statistics(
         self, frames: np.ndarray, first_look: list[Exit], rate: float, plan: Round

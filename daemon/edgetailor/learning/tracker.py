@@ -2,17 +2,15 @@
 
 import math
 from collections import deque
-from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from edgetailor.learning.buffers import TailBuffer
+from edgetailor.learning.conditions import Condition
 from edgetailor.learning.drift import GRADUAL_WINDOWS, SUDDEN_WINDOW, Profile
 from edgetailor.learning.guard import Evidence
 from edgetailor.learning.scenes import Sample, Scenes
-from edgetailor.learning.steps import Practice
-from edgetailor.learning.twin import Twin
-from edgetailor_models.bundle import Weights
 
 REMEMBERED_CONDITIONS = 12
 FRAMES_TO_IDENTIFY = 8
@@ -29,27 +27,6 @@ SLACK_DECAY = 0.9995
 MOST_SLACK = 6.0
 MIX_MEMORY = 1500
 CONTRAST_STEP = 0.4  # in log power: a fifth more or less light
-
-
-@dataclass(eq=False)
-class Condition:
-    name: str
-    profile: Profile
-    rounds_done: int = 0
-    retry_at: float = math.inf  # pictures; the last round is repeated if it failed, or saw too few classes
-    weights: Weights = field(default_factory=dict)  # the best that passed the guard
-    rehearsed: Weights = field(default_factory=dict)  # what the next rehearsal starts from
-    twin: Twin | None = None
-    practice: Practice | None = None
-    leaning: np.ndarray | float = 0.0  # what `weights` add to the logits for the class mix
-
-    def inherit(self, other: "Condition") -> None:
-        self.weights, self.practice, self.leaning = other.weights, other.practice, other.leaning
-
-    def forget(self) -> None:
-        """Learn the condition afresh."""
-        self.rounds_done, self.retry_at = 0, math.inf
-        self.weights, self.rehearsed, self.practice = {}, {}, None
 
 
 class Tracker:
@@ -117,8 +94,8 @@ class Tracker:
     def start_new_condition(self) -> None:
         self._identify([])
 
-    def label(self, frame_id: int, sample: Sample) -> None:
-        self.labels[frame_id] = sample
+    def label(self, sample: Sample) -> None:
+        self.labels[sample.frame_id] = sample
         if len(self.labels) > KEPT_LABELS:
             del self.labels[min(self.labels)]
 
@@ -145,6 +122,26 @@ class Tracker:
         if (scene := self.scenes.background) and scene.clearest and not labelled:
             frames, labels = list(scene.frames), [scene.clearest.class_id] * len(scene.frames)
         return Evidence(held, np.array(frames), np.array(labels, np.int64), DOUBT_A_DOUBLING * math.log2(self._slack))
+
+    def memory(self, with_frames: bool) -> dict[str, Any]:
+        known = [self.source, *self._remembered]
+        return {
+            "conditions": [condition.memory() for condition in known],
+            "current": known.index(self.condition),
+            "named": self._named,
+            "class_counts": self.class_counts,
+            "pictures": self.pictures * with_frames,
+            "buffers": [buffer.entries() if with_frames else [] for buffer in (self.buffer, self._held_back)],
+        }
+
+    def recall(self, memory: dict[str, Any]) -> None:
+        known = [Condition.recalled(condition) for condition in memory["conditions"]]
+        known[0].profile, self.source, self.condition = self.source.profile, known[0], known[memory["current"]]
+        self._remembered.extend(known[1:])
+        self._named, self.class_counts, self.pictures = memory["named"], memory["class_counts"], memory["pictures"]
+        for buffer, entries in zip((self.buffer, self._held_back), memory["buffers"], strict=True):
+            for entry in entries:
+                buffer.add(*entry)
 
     def _await_identification(self) -> None:
         self._identifying = True
@@ -205,7 +202,7 @@ class Tracker:
 
     def _keep(self, sample: Sample) -> None:
         buffer = self.buffer if self.pictures % HOLD_BACK_EVERY else self._held_back
-        buffer.add(sample.frame, sample.class_id if self._by_class else 0)
+        buffer.add(sample.frame, sample.class_id if self._by_class else 0, sample.frame_id)
         self.pictures += 1
         if not sample.unknown:
             self.class_counts *= 1 - 1 / MIX_MEMORY
@@ -214,5 +211,5 @@ class Tracker:
         condition = self.condition
         if condition is not self.source and self.pictures <= PROFILE_FRAMES:
             self._signatures.append(sample.signature)
-            if self.pictures >= min(1.5 * condition.profile.frames, PROFILE_FRAMES) > condition.profile.frames:
+            if len(self._signatures) >= min(1.5 * condition.profile.frames, PROFILE_FRAMES) > condition.profile.frames:
                 condition.profile = self.source.profile.moved_to(np.array(self._signatures))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgetailor.learning.spectra import SHELLS, Spectra
+from edgetailor_models.preprocess import like
 
 NOISE_SHARES = np.array([0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 1])
 COARSE_SHELLS = 2  # too few coefficients to tell noise from picture
@@ -27,7 +28,7 @@ class Twin:
     def degrade(self, spectra: Spectra, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         clean = self.source.remove(spectra.transform(images))
         noisy = self.gain * clean + self.noise * rng.standard_normal(clean.shape, np.float32)
-        return spectra.invert(self.target.restore(noisy)).clip(0, 255).round().astype(np.uint8)
+        return like(images, spectra.invert(self.target.restore(noisy)))
 
 
 @dataclass(frozen=True)

@@ -1,33 +1,62 @@
 """What the serving side keeps for each camera, bounded in number."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections import deque
+from typing import Any
 
-from edgetailor.serving.cascade import Stage
+import numpy as np
+
+from edgetailor.control.controller import percentiles_ms
 from edgetailor.serving.steady import SteadyFilter
+from edgetailor.serving.versions import Lineage
 
 IDLE_SECONDS = 600.0
+RECENT_FRAMES = 128
+MIX_FRAMES = 2000  # the class counts are halved whenever they reach this
+RARE_SHARE = 0.25  # of an even share
+RARITY_POWER = 0.5
 
 
-class Model(NamedTuple):
-    version: int  # 0 is the bundle's own
-    stages: Sequence[Stage]
-
-
-@dataclass
 class Camera:
-    steady: SteadyFilter
-    last_seen: float
-    tracked: bool
-    model: Model | None = None  # None follows the model that all cameras share
-    frames: int = 0
-    unknown_frames: int = 0
+    def __init__(self, classes: int, tracked: bool) -> None:
+        self.tracked, self.steady, self.lineage = tracked, SteadyFilter(classes), Lineage()
+        self.last_seen = -np.inf
+        self.frames = self.unknown_frames = self.dropped_frames = 0
+        self.steady_class: int | None = None
+        self._counts, self._counted = [0] * classes, 0
+        self._recent: deque[tuple[float, float]] = deque(maxlen=RECENT_FRAMES)
+
+    def count(self, class_id: int, unknown: bool, seconds: float) -> None:
+        self.frames += 1
+        self.unknown_frames += unknown
+        self._recent.append((self.last_seen, seconds))
+        self._counts[class_id] += 1
+        self._counted += 1
+        if self._counted >= MIX_FRAMES:
+            self._counts = [count // 2 for count in self._counts]
+            self._counted = sum(self._counts)
+
+    def is_rare(self, class_id: int) -> bool:
+        return (self._counts[class_id] + 1) * len(self._counts) < RARE_SHARE * self._counted
+
+    def rarity(self) -> np.ndarray:
+        return (np.array(self._counts, np.float32) + (1 + self._counted / len(self._counts) / 20)) ** -RARITY_POWER
+
+    def status(self, now: float) -> dict[str, Any]:
+        recent = self._recent.copy()
+        return {
+            "frames": self.frames,
+            "unknown_frames": self.unknown_frames,
+            "dropped_frames": self.dropped_frames,
+            "fps": (len(recent) - 1) / max(now - recent[0][0], 1e-6) if recent else 0.0,
+            "idle_seconds": now - self.last_seen if recent else None,
+            "latency_ms": percentiles_ms(seconds for _, seconds in recent),
+            "class_counts": list(self._counts),
+        }
 
 
 class Cameras:
     def __init__(self, limit: int, classes: int) -> None:
-        self._limit, self._classes = limit, classes
+        self.limit, self._classes = limit, classes
         self.by_name: dict[str, Camera] = {}
         self.untracked_frames = 0
 
@@ -35,17 +64,17 @@ class Cameras:
         """A newcomer displaces only an idle camera. Otherwise it is answered, but nothing is kept or learned for it."""
         camera = self.by_name.get(name)
         if camera is None:
-            camera = Camera(SteadyFilter(self._classes), now, tracked=self._make_room(now))
+            camera = Camera(self._classes, tracked=self._make_room(now))
             if camera.tracked:
-                self.by_name[name] = camera
+                camera = self.by_name.setdefault(name, camera)
             else:
                 self.untracked_frames += 1
-        camera.last_seen = now
+        camera.last_seen = max(now, camera.last_seen)
         return camera
 
     def _make_room(self, now: float) -> bool:
-        if len(self.by_name) >= self._limit:
-            idlest = min(self.by_name, key=lambda name: self.by_name[name].last_seen)
-            if now - self.by_name[idlest].last_seen > IDLE_SECONDS:
-                del self.by_name[idlest]
-        return len(self.by_name) < self._limit
+        if len(self.by_name) >= self.limit:
+            name, idlest = min(self.by_name.copy().items(), key=lambda item: item[1].last_seen)
+            if now - idlest.last_seen > IDLE_SECONDS:
+                del self.by_name[name]
+        return len(self.by_name) < self.limit

@@ -1,31 +1,59 @@
-"""Runs a frame through the stages until one is confident."""
+"""Runs frames through the stages, until each has met one that is confident."""
 
-from collections.abc import Callable, Sequence
+import math
+import time
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from edgetailor.serving.engine import Carry
+from edgetailor.serving.engine import Stage
 
-Stage = Callable[[Carry], tuple[np.ndarray, np.ndarray]]
+
+class Terms(NamedTuple):
+    """What one frame asks of the cascade."""
+
+    deadline: float = math.inf  # on the performance counter
+    rarity: np.ndarray | None = None  # weighs each class's odds, so that a frame which may be of a rare one goes on
 
 
 class Verdict(NamedTuple):
+    position: int  # in the batch
     exit: int
     class_id: int
     confidence: float
     odds: np.ndarray  # each class's probability over the winner's
     features: np.ndarray
+    cut_short: bool
 
 
-def run_cascade(stages: Sequence[Stage], image: np.ndarray, thresholds: Sequence[float]) -> Verdict:
-    """MAFDNet's eq. 2, for a batch of one."""
-    carry = {"image": image}
+def run_cascade(
+    stages: Sequence[Stage],
+    images: np.ndarray,
+    thresholds: Sequence[float],
+    terms: Sequence[Terms],
+    stage_seconds: Sequence[float],
+) -> Iterator[Verdict]:
+    """MAFDNet's eq. 2, and its anytime mode. A frame is yielded as it leaves, and the batch shrinks."""
+    carry, positions = {"image": images}, list(range(len(images)))
     for exit, stage in enumerate(stages):
         logits, features = stage(carry)
-        class_id = int(logits.argmax())
-        odds = np.exp(logits[0] - logits[0, class_id])
-        confidence = 1 / sum(odds.tolist())
-        if confidence >= thresholds[exit]:
-            return Verdict(exit, class_id, confidence, odds, features[0])
-    raise ArithmeticError("the model's output is not finite")
+        staying = []
+        for row, position in enumerate(positions):
+            own, (deadline, rarity) = logits[row], terms[position]
+            class_id = int(own.argmax())
+            odds = np.exp(own - own[class_id])
+            confidence = 1 / sum(odds.tolist())
+            if not confidence > 0:
+                raise ArithmeticError("the model's output is not finite")
+            sureness = confidence if rarity is None else float(rarity[class_id] / odds.dot(rarity))
+            unsure = sureness < thresholds[exit]
+            if unsure and time.perf_counter() + len(positions) * stage_seconds[exit + 1] < deadline:
+                staying.append(row)
+            else:
+                yield Verdict(position, exit, class_id, confidence, odds, features[row], unsure)
+        if not staying:
+            return
+        if len(staying) < len(positions):
+            carry = {name: value[staying] for name, value in carry.items()}
+            positions = [positions[row] for row in staying]

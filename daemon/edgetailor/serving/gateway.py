@@ -1,74 +1,117 @@
-"""The loop that turns each request on a socket into exactly one reply."""
+"""The serving loop: read what has arrived, answer one batch, repeat. Each request gets exactly one reply."""
 
-import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import zmq
 
-from edgetailor_client.errors import BadMessage, EdgetailorError, InternalError, UnsupportedVersion
-from edgetailor_client.protocol import MAX_HEADER_BYTES, VERSION, Message, pack_error, pack_reply, unpack
+from edgetailor.serving.admission import Admission, Request
+from edgetailor.serving.decoding import decode_frame
+from edgetailor.serving.inlets import Inlet, Respond
+from edgetailor.serving.pipeline import Job, Pipeline
+from edgetailor.serving.wire import as_refusal
+from edgetailor_client.errors import Dropped
+from edgetailor_models.layout import Layout
 
-log = logging.getLogger(__name__)
-
-SEND_MORE = int(zmq.SNDMORE)
-STOP_CHECK_MS = 250
-
-
-class Reply(NamedTuple):
-    result: Message
-    on_sent: Callable[[float], None] | None = None  # told how long the request took; the client isn't kept waiting
-
-
-Handler = Callable[[Message, list[memoryview]], Reply]
+IDLE_WAKE_MS = 250
+READS_A_TURN = 256  # so that a flood can't keep the loop from answering
+BATCH_SECONDS = 0.002  # batching may add about this much to the first frame's wait
+LARGEST_BATCH = 8
+EVENTS, READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
 
 
 class Gateway:
-    def __init__(self, socket: zmq.Socket, handlers: Mapping[str, Handler]) -> None:
-        self._socket, self._handlers = socket, handlers
-        self._socket.rcvtimeo = STOP_CHECK_MS
+    def __init__(self, inlets: Sequence[Inlet], pipeline: Pipeline) -> None:
+        self.pipeline = pipeline  # a reload replaces it
         self.refused: Counter[str] = Counter()
         self.stopping = False
+        self._inlets, self._waiting = inlets, Admission(self._drop)
+        self._poller = zmq.Poller()
+        for inlet in inlets:
+            inlet.socket.rcvtimeo = IDLE_WAKE_MS
+            self._poller.register(inlet.socket, zmq.POLLIN)
+        self._last_read = time.perf_counter()
 
-    def run(self) -> None:
+    def run(self, on_turn: Callable[[float], None]) -> None:
         while not self.stopping:
-            try:
-                sender = self._socket.recv()
-            except zmq.Again:
-                continue
-            received = time.perf_counter()
-            parts = [self._socket.recv(copy=False)]
-            while parts[-1].more:
-                parts.append(self._socket.recv(copy=False))
-            packed, on_sent = self._reply_to([part.buffer for part in parts])
-            # A ROUTER drops what a client has no room for, so one that never reads holds up nobody.
-            self._socket.send(sender, SEND_MORE)
-            self._socket.send(packed)
-            if on_sent:
-                on_sent(time.perf_counter() - received)
+            if not self._waiting.frames and not self._read_arrived():
+                self._await_message()
+            self._read_arrived()
+            if self._waiting.frames:
+                self._answer_batch()
+            on_turn(self._last_read)
+        while self._waiting.frames:
+            self._refuse(self._waiting.take(0).respond, Dropped("the daemon is stopping"))
 
-    def _reply_to(self, parts: list[memoryview]) -> tuple[bytes, Callable[[float], None] | None]:
-        request_id = None
+    def _await_message(self) -> None:
         try:
-            if len(parts[0]) > MAX_HEADER_BYTES:
-                raise BadMessage(f"the header is over {MAX_HEADER_BYTES} bytes")
-            header = unpack(parts[0])
-            request_id = header["id"] if type(header.get("id")) is int else None
-            if type(version := header.get("v")) is not int or version != VERSION:
-                raise UnsupportedVersion(f"protocol version {version!r:.20} is unknown; this daemon speaks {VERSION}")
-            if request_id is None:
-                raise BadMessage("id must be an integer")
-            if type(op := header.get("op")) is not str or op not in self._handlers:
-                raise BadMessage(f"op must be {' or '.join(self._handlers)} on this socket")
-            result, on_sent = self._handlers[op](header, parts[1:])
-            return pack_reply(request_id, result), on_sent
-        except EdgetailorError as error:
-            refusal = error
+            if len(self._inlets) == 1:  # quicker than a poll
+                first = self._inlets[0].socket.recv()
+                self._last_read = time.perf_counter()
+                self._admit(self._inlets[0], first)
+                return
+            self._poller.poll(IDLE_WAKE_MS)
+        except zmq.Again:
+            pass
+        self._last_read = time.perf_counter()
+
+    def _read_arrived(self) -> bool:
+        reads, started = 0, time.perf_counter()
+        for inlet in self._inlets:
+            limit = reads + READS_A_TURN
+            while reads < limit and inlet.socket.get(EVENTS) & READABLE and self._waiting.make_room():  # type: ignore[operator]
+                self._admit(inlet, inlet.socket.recv())
+                reads += 1
+        self._last_read = started
+        return reads > 0
+
+    def _admit(self, inlet: Inlet, first: bytes) -> None:
+        respond, check = inlet.read(first)
+        try:
+            # It came at some moment since the sockets were last read. Taking the earliest hides no latency.
+            self._waiting.add(check(self._last_read))
         except Exception as error:
-            if self.refused[InternalError.code].bit_count() <= 1:  # ever more rarely, to spare the flash
-                log.exception("a request failed")
-            refusal = InternalError(f"the daemon failed with {type(error).__name__}; see its log")
+            self._refuse(respond, error)
+
+    def _answer_batch(self) -> None:
+        pipeline, started = self.pipeline, time.perf_counter()
+        unanswered, jobs = self._take_batch(pipeline, started)
+        shrink_to = pipeline.spec.height if pipeline.spec.layout is Layout.RGB else 0
+        try:
+            for position, result in pipeline.answer(jobs, time.perf_counter()) if jobs else ():
+                unanswered.pop(position)(dict(zip(result._fields, result, strict=True), shrink_to=shrink_to))
+        except Exception as error:
+            for respond in unanswered.values():
+                self._refuse(respond, error)
+        if rest := pipeline.controller.rest_share:
+            time.sleep(min(1.0, rest * (time.perf_counter() - started)))
+
+    def _take_batch(self, pipeline: Pipeline, started: float) -> tuple[dict[int, Respond], list[Job]]:
+        """Only from what is already waiting."""
+        controller = pipeline.controller
+        stale_before, spent = started - controller.longest_wait, 0.0
+        allowed = min(BATCH_SECONDS, controller.seconds_allowed / 10)
+        responds: dict[int, Respond] = {}
+        jobs: list[Job] = []
+        while self._waiting.frames and len(jobs) < LARGEST_BATCH and spent < allowed:
+            camera, header, payload, arrived, deadline, respond = self._waiting.take(stale_before)
+            try:
+                frame = decode_frame(header, payload, pipeline.spec)
+                responds[len(jobs)] = respond
+                jobs.append(Job(frame, camera, arrived, deadline, header.get("captured")))
+            except Exception as error:
+                self._refuse(respond, error)
+            if self._waiting.frames:
+                spent = time.perf_counter() - started + (len(jobs) + 1) * controller.stage_seconds[0]
+        return responds, jobs
+
+    def _drop(self, request: Request) -> None:
+        if camera := self.pipeline.cameras.by_name.get(request.camera):
+            camera.dropped_frames += 1
+        self._refuse(request.respond, Dropped("the daemon is overloaded, and went on to a newer frame"))
+
+    def _refuse(self, respond: Respond, error: Exception) -> None:
+        refusal = as_refusal(error)
         self.refused[refusal.code] += 1
-        return pack_error(request_id, refusal), None
+        respond(refusal)

@@ -1,153 +1,147 @@
-"""A frame's path through the model, and the learner's way in. The daemon and `replay` both drive this."""
+"""A frame's path through the model. The daemon and `replay` both drive this."""
 
 import itertools
-from collections import Counter, deque
-from typing import Any, TypeVar
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from edgetailor.config import Config
 from edgetailor.control.controller import Controller
-from edgetailor.learning.messages import Correction, Delivery, Event, Report, Sighting
-from edgetailor.serving.cameras import Cameras, Model
-from edgetailor.serving.cascade import run_cascade
-from edgetailor.serving.engine import OnnxEngine
-from edgetailor_client.errors import FrameExpired, UnknownLabel
+from edgetailor.learning.messages import Served
+from edgetailor.serving.cameras import Camera, Cameras
+from edgetailor.serving.cascade import Terms, Verdict, run_cascade
+from edgetailor.serving.engine import open_engine, time_stages
+from edgetailor.serving.versions import Model, Versions
 from edgetailor_client.protocol import Result
 from edgetailor_models.bundle import Bundle
-from edgetailor_models.strangeness import ClassGeometry, is_blank
+from edgetailor_models.layout import Layout
+from edgetailor_models.strangeness import ClassGeometry, is_blank, is_flat
 
-WAITING_SIGHTINGS = 1024
-WAITING_CORRECTIONS = 4096
-CORRECTABLE_BYTES = 24 * 2**20
-EVENTS_SHOWN = 50
+UNLEARNED = (1024, 16 * 2**20)  # at most this many frames, and this many bytes of them
+CORRECTABLE = (8192, 24 * 2**20)
+FEWEST_KEPT = 32
 
-Item = TypeVar("Item")
+
+class Job(NamedTuple):
+    frame: np.ndarray
+    camera: str
+    arrived: float  # on the performance counter, as is the deadline
+    deadline: float = math.inf
+    captured: float | None = None
+
+
+Listener = Callable[[Job, Result, bool, bool], None]  # also told whether the label changed, and whether it is rare
 
 
 class Pipeline:
-    """`answer` and `record` belong to one thread; the rest may be called from others, and never block those two."""
+    """`answer` belongs to one thread. Others may read and swap what it uses, and never block it."""
 
-    def __init__(self, bundle: Bundle, config: Config, first_frame_id: int = 0) -> None:
+    def __init__(
+        self,
+        bundle: Bundle,
+        config: Config,
+        frame_ids: Iterator[int] | None = None,
+        stage_seconds: Sequence[float] | None = None,
+    ) -> None:
+        """Given `stage_seconds`, the clock is the caller's, and no answer depends on the real one."""
         self.manifest = manifest = bundle.manifest
-        self.config = config
-        self.controller = Controller(manifest, config.budget)
+        self.spec = spec = manifest.input
+        engine = open_engine(config.serving.engine, bundle)
+        self.engine_name, self.versions = engine.name, Versions(engine, bundle.seed)
         self.cameras = Cameras(config.serving.max_cameras, len(manifest.classes))
-        self._engine = OnnxEngine(bundle)
-        self._geometry = [ClassGeometry.stored(bundle.statistics, exit) for exit in range(len(manifest.stages))]
-        self._shared = self._frozen = Model(0, self._engine.compile({}))
-        self._frame_ids, self._versions = itertools.count(first_frame_id), itertools.count(1)
-        self._recent: deque[Sighting] = deque(maxlen=CORRECTABLE_BYTES // (3 * manifest.input.size**2))
-        self._sightings: deque[Sighting] = deque(maxlen=WAITING_SIGHTINGS)
-        self.corrections: deque[Correction] = deque(maxlen=WAITING_CORRECTIONS)
-        self._exits = [0] * len(manifest.stages)
-        self._report = Report()
-        self._events: deque[dict[str, Any]] = deque(maxlen=EVENTS_SHOWN)
-        self._event_counts: Counter[str] = Counter()
-        self._learner_totals: dict[str, float] = {"frames_seen": 0, "macs": 0, "cpu_seconds": 0.0}
-
-    def answer(self, frame: np.ndarray, name: str, now: float) -> Result:
-        camera = self.cameras.get(name, now)
-        model = camera.model or self._shared  # read once, so a swap falls between frames
-        image = self.manifest.input.normalise(frame[None])
-        verdict = run_cascade(model.stages, image, self.controller.thresholds)
-        unknown = self._geometry[verdict.exit].is_unknown(verdict.features, verdict.class_id) or is_blank(image[0])
-        steady = camera.steady.update(verdict.odds)
-
-        # A copy, because a view would pin the whole receive buffer.
-        sighting = Sighting(next(self._frame_ids), name, frame.copy(), verdict.class_id, unknown)
-        self._recent.append(sighting)
-        if camera.tracked:
-            self._sightings.append(sighting)
-        camera.frames += 1
-        camera.unknown_frames += unknown
-        classes = self.manifest.classes
-        return Result(
-            sighting.frame_id,
-            classes[verdict.class_id],
-            verdict.class_id,
-            verdict.confidence,
-            verdict.exit + 1,
-            model.version,
-            classes[steady],
-            steady,
-            unknown,
+        self._simulated = stage_seconds is not None
+        blank = spec.normalise(np.zeros((1, *spec.shape), spec.dtype))
+        self.controller = Controller(
+            manifest, config.budget, stage_seconds or time_stages(self.versions.initial.stages, blank)
         )
+        self.listener: Listener | None = None
+        self.recent: deque[Served] = self._ring(*CORRECTABLE)
+        self.unlearned: deque[Served] = self._ring(*UNLEARNED)
+        self._geometry = [ClassGeometry.stored(bundle.statistics, exit) for exit in range(len(manifest.stages))]
+        self._is_blank = is_blank if spec.layout is Layout.RGB else is_flat
+        self._frame_ids = frame_ids or itertools.count()
+        self._exits, self._cut_short = [0] * len(manifest.stages), 0
 
-    def record(self, result: Result, seconds: float) -> None:
-        """Account for a frame once its reply has gone."""
-        self._exits[result.exit - 1] += 1
-        self.controller.record(self.manifest.stages[result.exit - 1].macs, seconds)
+    def answer(self, jobs: Sequence[Job], now: float) -> Iterator[tuple[int, Result]]:
+        """Each job's position and result, as soon as it is known. The books are done once the caller has sent it."""
+        cameras = [self.cameras.get(job.camera, now) for job in jobs]
+        batches: dict[int, tuple[Model, list[int]]] = {}
+        for position, camera in enumerate(cameras):
+            model = self.versions.serving(camera.lineage)
+            batches.setdefault(id(model.stages), (model, []))[1].append(position)
 
-    def correction_for(self, frame_id: int, label: str) -> Correction:
-        if label not in self.manifest.classes:
-            raise UnknownLabel(f"{label!r:.80} is not one of the model's classes, which `status --json` lists")
-        recent = self._recent.copy()
-        if not recent or not recent[0].frame_id <= frame_id <= recent[-1].frame_id:
-            raise FrameExpired(f"frame {frame_id} is not among the last {recent.maxlen} that the daemon answered")
-        sighting = recent[frame_id - recent[0].frame_id]
-        return Correction(frame_id, sighting.camera, sighting.frame, self.manifest.classes.index(label))
+        controller = self.controller
+        thresholds, binding = controller.thresholds(now - min(job.arrived for job in jobs), now)
+        allowed = math.inf if self._simulated else controller.seconds_allowed
+        for model, positions in batches.values():
+            terms = [
+                Terms(min(jobs[p].deadline, jobs[p].arrived + allowed), cameras[p].rarity() if binding else None)
+                for p in positions
+            ]
+            frames = (
+                jobs[positions[0]].frame[None] if len(positions) == 1 else np.array([jobs[p].frame for p in positions])
+            )
+            images = self.spec.normalise(frames)
+            for verdict in run_cascade(model.stages, images, thresholds, terms, controller.stage_seconds):
+                position = positions[verdict.position]
+                job, camera = jobs[position], cameras[position]
+                result, served = self._result(job, camera, model, verdict, images[verdict.position])
+                yield position, result
+                self._account(job, camera, result, served)
 
     @property
-    def has_news_for_learner(self) -> bool:
-        return bool(self._sightings or self.corrections or self._report.work_waiting)
+    def frames(self) -> int:
+        return sum(self._exits)
 
-    def delivery(self, now: float) -> Delivery:
-        sightings, corrections = _drain(self._sightings), _drain(self.corrections)
-        self._learner_totals["frames_seen"] += len(sightings)
-        return Delivery(list(self.cameras.by_name), sightings, corrections, self.controller.learner_may_work(now))
-
-    def apply(self, report: Report) -> None:
-        self.controller.charge_learner(report.macs)
-        self._learner_totals["macs"] += report.macs
-        self._learner_totals["cpu_seconds"] += report.cpu_seconds
-        for event in report.events:
-            self._event_counts[event.kind] += 1
-            entry = {"frame": sum(self._exits), "camera": event.camera, "kind": event.kind, "reason": event.reason}
-            self._events.append(entry | {"model_version": self._install(event)})
-        self._report = report
-
-    def _install(self, event: Event) -> int | None:
-        if event.weights is None or self.config.learning.shadow:
-            return None
-        model = Model(next(self._versions), self._engine.compile(event.weights)) if event.weights else self._frozen
-        if event.camera is None:
-            self._shared = model
-            for each in list(self.cameras.by_name.values()):
-                each.model = None
-        elif camera := self.cameras.by_name.get(event.camera):
-            camera.model = model
-        return model.version
-
-    def status(self) -> dict[str, Any]:
-        exits, report = list(self._exits), self._report
-        spent = sum(count * stage.macs for count, stage in zip(exits, self.manifest.stages, strict=True))
+    def status(self, now: float) -> dict[str, Any]:
+        manifest, exits = self.manifest, list(self._exits)
+        spent = sum(count * stage.macs for count, stage in zip(exits, manifest.stages, strict=True))
+        model = {"arch": manifest.arch, "classes": manifest.classes, "macs": manifest.full_macs}
         return {
-            "model": {"arch": self.manifest.arch, "classes": self.manifest.classes, "macs": self.manifest.full_macs},
+            "model": model | {"engine": self.engine_name, "shape": self.spec.shape, "layout": self.spec.layout.value},
             "frames": sum(exits),
+            "cut_short_frames": self._cut_short,
             "untracked_frames": self.cameras.untracked_frames,
             "exits": exits,
             "mean_macs": spent / max(1, sum(exits)),
-            "latency_ms": {"p50": self.controller.latency_ms(0.5), "p99": self.controller.latency_ms(0.99)},
-            "budget": self.controller.status(),
-            "learner": {
-                **self.config.learning.model_dump(mode="json"),
-                **self._learner_totals,
-                **report.status,
-                "event_counts": dict(self._event_counts),
-                "events": list(self._events),
-            },
+            **self.controller.status(now),
             "cameras": {
-                name: {
-                    "frames": camera.frames,
-                    "unknown_frames": camera.unknown_frames,
-                    "model_version": (camera.model or self._shared).version,
-                    **report.cameras.get(name, {}),
+                name: camera.status(now)
+                | {
+                    "model_version": self.versions.serving(camera.lineage).version.number,
+                    "versions": camera.lineage.status() or self.versions.shared.status(),
                 }
                 for name, camera in self.cameras.by_name.copy().items()
             },
         }
 
+    def _result(
+        self, job: Job, camera: Camera, model: Model, verdict: Verdict, image: np.ndarray
+    ) -> tuple[Result, Served]:
+        _, exit, class_id, confidence, odds, features, cut_short = verdict
+        unknown = self._geometry[exit].is_unknown(features, class_id) or self._is_blank(image)
+        steady, classes, frame_id = camera.steady.update(odds), self.manifest.classes, next(self._frame_ids)
+        served = (frame_id, job.camera, job.frame.tobytes(), class_id, unknown, confidence)
+        self.recent.append(served)
+        answer = (classes[class_id], class_id, confidence, exit + 1, model.version.number, classes[steady], steady)
+        return Result(frame_id, *answer, unknown, cut_short), served
 
-def _drain(queue: deque[Item]) -> list[Item]:
-    return [queue.popleft() for _ in range(len(queue))]
+    def _account(self, job: Job, camera: Camera, result: Result, served: Served) -> None:
+        seconds = 0.0 if self._simulated else time.perf_counter() - job.arrived
+        self._exits[result.exit - 1] += 1
+        self._cut_short += result.cut_short
+        self.controller.record(result.exit - 1, seconds)
+        if listener := self.listener:
+            changed = camera.tracked and result.steady_class_id != camera.steady_class
+            listener(job, result, changed, not result.unknown and camera.is_rare(result.class_id))
+        camera.steady_class = result.steady_class_id
+        camera.count(result.class_id, result.unknown, seconds)
+        if camera.tracked:
+            self.unlearned.append(served)
+
+    def _ring(self, frames: int, size: int) -> deque[Served]:
+        return deque(maxlen=max(FEWEST_KEPT, min(frames, size // self.spec.frame_bytes)))

@@ -1,65 +1,83 @@
 """Operators' labels on disk, one file each."""
 
-import io
-import logging
-import os
-from collections import deque
+import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
-from PIL.PngImagePlugin import PngImageFile, PngInfo
 
-from edgetailor.learning.messages import Correction
-from edgetailor_models.bundle import Manifest
-from edgetailor_models.preprocess import DECODING_ERRORS, frame_from_image
+from edgetailor.state.files import make_folder, sync_folder, write_durably
+from edgetailor.state.records import pack_record, unpack_record
+from edgetailor_client.errors import Refused
 
-log = logging.getLogger(__name__)
 
-FORMAT = "1"
+class Label(NamedTuple):
+    """The class goes by name and the frame in its sensor's units, so it outlives the bundle it was given under."""
+
+    frame_id: int
+    camera: str
+    label: str
+    answered: str  # what the model had said
+    values: np.ndarray
+    given: float  # Unix time
 
 
 class LabelStore:
-    """Each is a PNG named for its frame, with the class by name, so it outlives the bundle it was given under."""
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._sizes = {int(file.stem): file.stat().st_size for file in folder.glob("*.label") if file.stem.isdigit()}
+        self._unreadable: dict[int, str] = {}
+        self._write_error: str | None = None
 
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self._folder, self._manifest = folder, manifest
-        folder.mkdir(mode=0o700, exist_ok=True)
+    def __len__(self) -> int:
+        return len(self._sizes)
 
-    def save(self, correction: Correction) -> None:
+    @property
+    def first_free_id(self) -> int:
+        """From the clock, so a label meant for an earlier run can't land on another frame. A board's clock may go back."""
+        return max(time.time_ns() // 1000, max(self._sizes, default=0) + 10**9)
+
+    def save(self, label: Label, most_bytes: float) -> None:
         """Returns once the label would survive a power cut."""
-        text = PngInfo()
-        label = self._manifest.classes[correction.class_id]
-        for key, value in {"format": FORMAT, "camera": correction.camera, "label": label}.items():
-            text.add_itxt(key, value)
-        content = io.BytesIO()
-        Image.fromarray(np.ascontiguousarray(correction.frame)).save(content, "PNG", pnginfo=text)
-        _write_durably(self._folder / f"{correction.frame_id:020}.png", content.getvalue())
+        record = pack_record(label._asdict())
+        if label.frame_id not in self._sizes and sum(self._sizes.values()) + len(record) > most_bytes:
+            raise Refused("the label store is full; raise max_labels_mb, or export the labels and `purge --labels`")
+        try:
+            make_folder(self._folder)
+            write_durably(self._file(label.frame_id), record)
+        except OSError as error:
+            self._write_error = f"labels cannot be saved in {self._folder} ({error.strerror})"
+            raise Refused(f"the label was not taken: {self._write_error}") from error
+        self._sizes[label.frame_id], self._write_error = len(record), None
 
-    def newest(self, count: int) -> list[Correction]:
-        """Labels of other classes, and damaged files, are left where they are."""
-        corrections = []
-        for file in deque(sorted(self._folder.glob("*.png")), maxlen=count):
+    def get(self, frame_id: int) -> Label | None:
+        """A file that can't be read is left where it is, and reported."""
+        if frame_id in self._sizes:
             try:
-                with PngImageFile(file) as image:
-                    text, frame = image.text, frame_from_image(image, self._manifest.input.size)
-                if text["format"] == FORMAT and text["label"] in self._manifest.classes:
-                    class_id = self._manifest.classes.index(text["label"])
-                    corrections.append(Correction(int(file.stem), str(text["camera"]), frame, class_id))
-            except (*DECODING_ERRORS, KeyError):
-                log.warning("skipped the damaged label %r", file.name)
-        return corrections
+                return Label(**unpack_record(self._file(frame_id).read_bytes()))
+            except (OSError, ValueError) as error:
+                self._unreadable[frame_id] = f"{self._file(frame_id)} {getattr(error, 'strerror', error)}"
+        return None
 
+    def newest_first(self, before: float = np.inf) -> Iterator[Label]:
+        return filter(None, map(self.get, sorted((each for each in self._sizes.copy() if each < before), reverse=True)))
 
-def _write_durably(file: Path, content: bytes) -> None:
-    partial = file.with_suffix(".partial")
-    with os.fdopen(os.open(partial, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o600), "wb") as stream:
-        stream.write(content)
-        stream.flush()
-        os.fsync(stream.fileno())
-    partial.replace(file)
-    folder = os.open(file.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    def delete(self, *frame_ids: int) -> None:
+        for frame_id in frame_ids:
+            self._file(frame_id).unlink(missing_ok=True)
+            self._sizes.pop(frame_id, None)
+            self._unreadable.pop(frame_id, None)
+        if frame_ids:
+            sync_folder(self._folder)
+
+    def delete_all(self) -> None:
+        self.delete(*self._sizes)
+
+    def problems(self) -> list[str]:
+        unreadable = list(self._unreadable.copy().values())
+        found = [f"{len(unreadable)} of the labels cannot be used: {unreadable[0]}"] if unreadable else []
+        return found + [self._write_error] if self._write_error else found
+
+    def _file(self, frame_id: int) -> Path:
+        return self._folder / f"{frame_id:020}.label"

@@ -1,0 +1,59 @@
+"""The learner runs only on cores that would be idle, unless that starves it."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+NICENESS = 5  # for when it must compete; lower still, and a busy machine would all but stop it
+WINDOW_SECONDS = 1.0
+STARVED_SHARE = 0.9  # of a window, spent ready to run but not running
+COMPETING_SECONDS = 30.0
+
+
+class Priority:
+    """A merely nice process keeps its core for the rest of its time slice, which shows in serving's p99."""
+
+    def __init__(self) -> None:
+        self._may_idle = True
+        self._idle, self._since = False, 0.0
+        self._window: tuple[float, float] | None = None  # when it began, and the CPU time used by then
+
+    @staticmethod
+    def start() -> None:
+        """In the learner's own process."""
+        os.nice(NICENESS)
+        with suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")  # short of memory, the kernel takes it first
+
+    def lower(self, pid: int) -> None:
+        self._idle = self._may_idle and _set_policy(pid, os.SCHED_IDLE)
+        self._window = None
+
+    def keep_fed(self, pid: int, now: float) -> bool:
+        """False if only a restart can help, because this user may not raise a priority again."""
+        if not self._idle:
+            if now - self._since > COMPETING_SECONDS:
+                self.lower(pid)
+            return True
+        try:
+            ran = int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+            ready = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "R"
+        except OSError:
+            return True
+        if not ready or self._window is None:
+            self._window = (now, ran) if ready else None
+        elif (seconds := now - self._window[0]) >= WINDOW_SECONDS:
+            starved, self._window = ran - self._window[1] < (1 - STARVED_SHARE) * seconds, (now, ran)
+            if starved:
+                self._idle, self._since = False, now
+                self._may_idle = _set_policy(pid, os.SCHED_BATCH)
+                return self._may_idle
+        return True
+
+
+def _set_policy(pid: int, policy: int) -> bool:
+    try:
+        os.sched_setscheduler(pid, policy, os.sched_param(0))
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,40 @@
+"""Frames with their classes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+MOST_HELD_OUT = 10_000
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """`store` may be a file larger than memory. A subset shares it, and reads its frames only when asked."""
+
+    store: np.ndarray
+    labels: np.ndarray
+    classes: list[str]
+    rows: np.ndarray | None = None
+
+    @property
+    def images(self) -> np.ndarray:
+        return self.store if self.rows is None else self.store[self.rows]
+
+    def subset(self, indices: np.ndarray) -> "Labelled":
+        rows = indices if self.rows is None else self.rows[indices]
+        return Labelled(self.store, self.labels[indices], self.classes, rows)
+
+    def shuffled_by_class(self, seed: int = 0) -> list[np.ndarray]:
+        rng = np.random.default_rng(seed)
+        return [rng.permutation(np.flatnonzero(self.labels == label)) for label in range(len(self.classes))]
+
+    def hold_out(self, share: float = 0.1) -> tuple["Labelled", "Labelled"]:
+        """Split every class into (kept, held out), with at least one image on each side."""
+        share = min(share, MOST_HELD_OUT / len(self.labels))
+        held = np.concatenate([group[: max(1, round(share * len(group)))] for group in self.shuffled_by_class()])
+        return self.subset(np.setdiff1d(np.arange(len(self.labels)), held)), self.subset(held)
+
+    def balanced_sample(self, count: int) -> "Labelled":
+        """About `count` images, as evenly spread over the classes as their sizes allow."""
+        each = max(1, count // len(self.classes))
+        return self.subset(np.concatenate([group[:each] for group in self.shuffled_by_class()]))

@@ -1,0 +1,25 @@
+"""ONNX Runtime sessions for graphs that take their weights by name."""
+
+from typing import Any
+
+from edgetailor_models.bundle import Weights
+
+
+def single_threaded() -> Any:
+    """A pool's threads would spin on the cores that the learner and the user's programs need."""
+    import onnxruntime  # a Jetson may have none
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    options.enable_cpu_mem_arena = False  # or each camera's sessions would hold working memory of their own
+    return options
+
+
+def open_session(graph: bytes, weights: Weights, stage: int) -> Any:
+    import onnxruntime
+
+    own = {name: value for name, value in weights.items() if name.startswith(f"stages.{stage}.")}
+    options, values = single_threaded(), [onnxruntime.OrtValue.ortvalue_from_numpy(value) for value in own.values()]
+    options.add_external_initializers(list(own), values)
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
