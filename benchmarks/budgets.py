@@ -37,7 +37,7 @@ def round_trips(client: Client, frames, fps: float = FPS, camera: str = "default
 
 
 def learner(bundle: Bundle, stream: Stream) -> None:
-    """Each turn is a new camera in a new condition, so the learner is never short of work. Both sides run its weights."""
+    """Each turn is a new camera in a new condition, so the learner is never short of work."""
     conditions, rows = np.split(stream.images, len(np.unique(stream.condition))), []
     with running_daemon(bundle.path) as client:
         times: dict[str, list] = {"resume": [], "pause": []}

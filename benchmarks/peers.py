@@ -1,4 +1,4 @@
-"""The servers that edgetailor is timed beside. Each runs the whole network on ONNX Runtime, in float32, on one thread."""
+"""The servers to beat. Each runs the whole network on ONNX Runtime, in float32, on one thread."""
 
 import http.client
 import multiprocessing

@@ -12,7 +12,9 @@ from fractions import Fraction
 import av
 
 FPS = 25
-SDP = "v=0\r\no=- 0 0 IN IP4 127.0.0.1\r\ns=test\r\nt=0 0\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\na=control:video\r\n"
+SESSION = "v=0\r\no=- 0 0 IN IP4 127.0.0.1\r\ns=test\r\nt=0 0\r\n"
+SDP = SESSION + "m=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\na=control:video\r\n"
+TRANSPORT = "Transport: RTP/AVP/TCP;unicast;interleaved=0-1"
 
 
 class RtspServer:
@@ -47,7 +49,7 @@ class RtspServer:
             )
             return None
         body = SDP if method == b"DESCRIBE" else ""
-        headers = f"CSeq: {number}\r\nSession: 1\r\nTransport: RTP/AVP/TCP;unicast;interleaved=0-1\r\nContent-Length: {len(body)}"
+        headers = f"CSeq: {number}\r\nSession: 1\r\n{TRANSPORT}\r\nContent-Length: {len(body)}"
         connection.sendall(f"RTSP/1.0 200 OK\r\n{headers}\r\n\r\n{body}".encode())
         return method
 

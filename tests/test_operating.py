@@ -48,8 +48,6 @@ def adapted_state(bundle, fog, tmp_path_factory):
     """A paused daemon's state, with two or more versions and one label, and its answer to the first frame."""
     state = tmp_path_factory.mktemp("adapted") / "state"
     with running_daemon(bundle.path, "--state", str(state)) as client:
-        adapt(client, fog)
-        eventually(lambda: [*state.glob("adapted/*/*/*.versions")])
         adapt(client, fog, updates=2)
         assert "paused" in edgetailor("pause", "--endpoint", client.endpoint).stdout
         answer = client.classify(fog[0], "gate")
@@ -94,6 +92,8 @@ def test_writes_stop_at_the_hourly_cap_and_a_later_format_is_left_alone(bundle, 
         keeper.save()
     assert 0 < keeper.bytes_written <= 2e6 and keeper.status()["waiting_for_write_cap"]
     (file,) = tmp_path.glob("*.versions")
+    copies = [unpack_record(each.read_bytes())["history"][-1]["number"] for each in sorted(tmp_path.iterdir())]
+    assert copies[0] == copies[1] + 1
     file.write_bytes(file.read_bytes().replace(b"state 1", b"state 2", 1))
     with pytest.raises(UserError, match="later release"):
         Keeper(Shelf(tmp_path), replay.exchange, State())
@@ -130,6 +130,7 @@ def test_a_restart_keeps_everything_and_the_operator_can_undo_it(bundle, adapted
 
 def test_damaged_state_a_full_or_blocked_disk_and_a_hung_learner_leave_it_serving(bundle, state, fog):
     for file in [*state.rglob("*.versions"), *state.rglob("*.memory")]:
+        shutil.copy(file, f"{file}.previous")
         file.write_bytes(file.read_bytes()[:1000])
     with running_daemon(bundle.path, "--state", str(state), settings="[learning]\nstall_seconds = 3") as client:
         daemon, answer = psutil.Process(client.status()["pid"]), client.classify(fog[0], "gate")

@@ -147,7 +147,7 @@ def test_a_subscriber_that_falls_behind_is_told_how_much_it_missed(frozen, field
         notices = list(iter(lambda: feed.get(0.3), None))
         frozen.classify(field.images[0])
         notices.append(feed.get(10))
-    assert 0 < (missed := sum(notice.missed for notice in notices)) and missed + len(notices) == sent + 1
+    assert (missed := sum(notice.missed for notice in notices)) > 0 and missed + len(notices) == sent + 1
 
 
 def test_the_asyncio_client_matches_the_blocking_one_and_outlives_a_timeout(frozen, field):

@@ -24,7 +24,9 @@ class AsyncChannel(Connection):
         request_id = next(self._ids)
         reply = self._waiting[request_id] = self._loop.create_future()
         self._unsent[request_id] = op, fields, payload
-        timer = self._loop.call_later(self._timeout, lambda: reply.done() or reply.set_exception(self._silence()))
+        timer = self._loop.call_later(
+            self._timeout, lambda: None if reply.done() else reply.set_exception(self._silence())
+        )
         try:
             self._pump()
             return result_of(await reply)

@@ -35,11 +35,13 @@ class Connection:
         self._rejections: zmq.Socket | None = None
         if endpoint.startswith("tcp://"):
             # A daemon that loses power closes no connection.
-            self._socket.heartbeat_ivl, self._socket.heartbeat_timeout = HEARTBEAT_MS, 3 * HEARTBEAT_MS
+            self._socket.set(zmq.HEARTBEAT_IVL, HEARTBEAT_MS)
+            self._socket.set(zmq.HEARTBEAT_TIMEOUT, 3 * HEARTBEAT_MS)
             if key:
-                self._socket.curve_serverkey, self._socket.curve_publickey, self._socket.curve_secretkey = map(
-                    str.encode, key
-                )
+                for option, part in zip(
+                    (zmq.CURVE_SERVERKEY, zmq.CURVE_PUBLICKEY, zmq.CURVE_SECRETKEY), key, strict=True
+                ):
+                    self._socket.set(option, part.encode())
                 self._rejections = self._socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_FAILED_AUTH)
         self._socket.connect(endpoint)
 

@@ -66,7 +66,7 @@ def build_network(arch: str, classes: int, framing: Framing, exits: bool = True,
             network = Backbone(model, example, exits)
         except (RuntimeError, AssertionError, AttributeError) as error:
             raise UserError(f"{arch} can't run on {width}x{height} input; choose another --arch or --size") from error
-    return network.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last).eval()
 
 
 def _plain_model(arch: str, classes: int, framing: Framing, timm_options: dict[str, Any]) -> torch.nn.Module:

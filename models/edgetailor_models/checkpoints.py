@@ -62,11 +62,20 @@ def pretrained_network(arch: str, classes: int, framing: Framing, exits: bool, s
     file = _download(arch) if source == "hub" else Path(source)
     if file.is_dir():
         file /= "model.safetensors"
-    overlay = {"state_dict": read_checkpoint(file), "custom_load": False}
+    tensors = read_checkpoint(file)
+    mismatch = UserError(f"{file} does not hold the weights of {arch}; check --arch and --pretrained")
     try:
-        return build_network(arch, classes, framing, exits, pretrained=True, pretrained_cfg_overlay=overlay)
+        overlay = {"state_dict": dict(tensors), "custom_load": False}
+        network = build_network(arch, classes, framing, exits, pretrained=True, pretrained_cfg_overlay=overlay)
     except (RuntimeError, KeyError) as error:
-        raise UserError(f"{file} does not hold the weights of {arch}; check --arch and --pretrained") from error
+        raise mismatch from error
+    # timm leaves whatever a file lacks untrained, without a word.
+    wanted = (
+        foreign for own, foreign in network.foreign_names.items() if own.endswith("weight") and "classifier" not in own
+    )
+    if not tensors.keys() >= set(wanted):
+        raise mismatch
+    return network
 
 
 def _download(arch: str) -> Path:

@@ -15,7 +15,7 @@ def working_device(cuda: bool) -> torch.device:
         torch.cuda.synchronize()
     except (RuntimeError, AssertionError) as error:
         raise UserError(
-            f"torch {torch.__version__} cannot use the GPU ({str(error).splitlines()[0][:120]}); install the torch made "
+            f"torch {torch.__version__} cannot use the GPU ({str(error).splitlines()[0][:120]}); install the torch "
             'for this board and join the groups video and render, or set engine = "torch" under [serving] for the CPU'
         ) from error
     return torch.device("cuda")

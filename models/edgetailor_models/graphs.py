@@ -51,18 +51,23 @@ class LastExit(nn.Module):
 
 
 @torch.no_grad()
+def stage_costs(network: StagedNetwork, framing: Framing) -> list[int]:
+    """Multiply-adds to reach each exit."""
+    # The counter sees inside attention only in its plain form.
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        return [counter.get_total_flops() // 2 for _ in network.exits({IMAGE: _blank(framing)})]
+
+
+@torch.no_grad()
 def export_stages(network: StagedNetwork, framing: Framing) -> tuple[list[StageSpec], list[bytes]]:
     """The graphs hold no weights: an engine supplies them by name, so an update needs no new export."""
     carry: Carry = {IMAGE: _blank(framing)}
-    macs, reads, made = [], [], []
-    # The counter sees inside attention only in its plain form.
-    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        for stage in network.stages:
-            stage(recording := RecordingCarry(carry))
-            macs.append(counter.get_total_flops() // 2)
-            reads.append(recording.read & carry.keys())
-            made.append(recording.keys() - carry.keys())
-            carry = dict(recording)
+    macs, reads, made = stage_costs(network, framing), [], []
+    for stage in network.stages:
+        stage(recording := RecordingCarry(carry))
+        reads.append(recording.read & carry.keys())
+        made.append(recording.keys() - carry.keys())
+        carry = dict(recording)
     specs, graphs = [], []
     for index in range(len(macs)):
         writes = made[index] & set().union(*reads[index + 1 :])

@@ -70,7 +70,7 @@ def probability_shift(
     spec: InputSpec,
     data: Labelled,
 ) -> float:
-    """Between the graphs and the network, at the exit where they differ most. It shows on far fewer images than top-1."""
+    """Between the graphs and the network, at the exit where they differ most. It needs fewer images than top-1."""
     sessions = [open_session(graph, weights, index) for index, graph in enumerate(graphs)]
     logits = []
     for frame in data.images:

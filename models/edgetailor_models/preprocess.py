@@ -78,7 +78,9 @@ class Framing(BaseModel):
         if frame.shape == self.shape:
             return frame
         planes = (Image.fromarray(np.ascontiguousarray(plane)) for plane in frame.transpose(2, 0, 1))
-        return np.dstack([plane.resize((self.width, self.height), Image.Resampling.BILINEAR) for plane in planes])
+        return np.dstack(
+            [np.asarray(plane.resize((self.width, self.height), Image.Resampling.BILINEAR)) for plane in planes]
+        )
 
     def to_array(self, frame: np.ndarray) -> np.ndarray:
         """Back in the sensor's own units and layout, as `from_array` takes it."""

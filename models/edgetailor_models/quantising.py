@@ -32,7 +32,7 @@ def quantise_stages(
     models = [onnx.load_from_string(graph) for graph in graphs]
     chains = [_chains(model) for model in models]
     known = RESCALING | RANGE_KEEPING | FLOAT_TAIL
-    if any(chain[0].op_type not in known for stage in chains for chain in stage):
+    if chains[0][0][0].op_type != "Conv" or any(chain[0].op_type not in known for stage in chains for chain in stage):
         return None
     ranges = _measure_ranges(models, chains, specs, weights, images)
     return [
@@ -87,7 +87,7 @@ def _measure_ranges(
     weights: Weights,
     images: np.ndarray,
 ) -> dict[str, Range]:
-    ranges: dict[str, Range] = {"image": [min(0, images.min()), max(0, images.max())]}
+    ranges: dict[str, Range] = {}
     carries = [
         {"image": images[start : start + CALIBRATION_BATCH]} for start in range(0, len(images), CALIBRATION_BATCH)
     ]
@@ -127,12 +127,8 @@ class Rewriter:
 
     def rewrite(self, model: onnx.ModelProto, chains: list[list[NodeProto]]) -> bytes:
         """Carried tensors stay integers with channels last, as the kernels want them."""
-        for name in self._spec.reads:
-            self._integers[name] = (
-                self._op("QuantizeLinear", name, *self._scale(name))
-                if name == "image"
-                else self._op("Transpose", name, perm=[0, 3, 1, 2])
-            )
+        for name in sorted(set(self._spec.reads) - {"image"}):
+            self._integers[name] = self._op("Transpose", name, perm=[0, 3, 1, 2])
         for chain in chains:
             self._rewrite_chain(chain)
         for name in self._spec.writes:
@@ -156,6 +152,12 @@ class Rewriter:
             ]
             self._nodes.append(helper.make_node(kind, inputs, node.output, **options))
             return
+        if "image" in node.input:
+            # A dark frame spans few grey levels, and rounding them a second time would cost accuracy.
+            chain[-1].output[0] = next(self._names)
+            self._nodes.extend(chain)
+            self._integers[output] = self._op("QuantizeLinear", chain[-1].output[0], *self._scale(output))
+            return
         # A ReLU needs no node: its range starts at zero, and the integers saturate there.
         scaled = [part for name in _data_inputs(node) for part in self._scaled(name)]
         if kind == "Conv":
@@ -170,7 +172,8 @@ class Rewriter:
     def _kernel(self, chain: list[NodeProto], input_scale: str) -> tuple[str, str, str, str]:
         """Weights, their scales and zero point, and the bias, with any normalisation folded in."""
         op, by_channel = self._op, self._constant([-1, 1, 1, 1], np.int64)
-        _, weight, bias, *_ = [*chain[0].input, self._constant(0)]
+        inputs = chain[0].input
+        weight, bias = inputs[1], inputs[2] if len(inputs) > 2 else self._constant(0)
         for norm in (node for node in chain if node.op_type == "BatchNormalization"):
             _, gain, shift, mean, variance = norm.input
             factor = op(

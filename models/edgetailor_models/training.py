@@ -4,12 +4,14 @@ import hashlib
 import math
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, distributed, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from edgetailor_models.allocator import keep_freed_memory
 from edgetailor_models.augmentation import AUGMENTATIONS, mirror
@@ -45,7 +47,7 @@ class Objective(nn.Module):
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
         recipe, carry = self.recipe, {IMAGE: images}
         # New exits would pull pretrained features towards what their own small heads can use.
-        exits = [stage(carry, bool(recipe.pretrained)) for stage in self.network.stages[:-1]]  # type: ignore[union-attr]
+        exits = [stage(carry, bool(recipe.pretrained)) for stage in self.network.stages[:-1]]
         exits.append(self.network.stages[-1](carry))
         loss = exits_cross_entropy(exits, labels)
         if recipe.distillation:
@@ -61,13 +63,12 @@ class Trainer:
         cuda = torch.cuda.is_available()
         self.device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if cuda else "cpu")
         self.network = network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        # Without hardware support, bfloat16 is emulated and slower than float32.
-        self.mixed = torch.cuda.is_bf16_supported() if cuda else torch.cpu._is_avx512_bf16_supported()
-        early_exits = [part for stage in network.stages[:-1] for part in (stage.head, stage.classifier)]  # type: ignore[union-attr]
+        self.mixed = torch.cuda.is_bf16_supported() if cuda else _cpu_gains_from_bfloat16(network)
+        early_exits: list[Any] = [part for stage in network.stages[:-1] for part in (stage.head, stage.classifier)]
         self.trained = nn.ModuleList(early_exits) if recipe.exits_only else network
         network.requires_grad_(False)
         self.trained.requires_grad_(True)
-        self.optimisers = self._optimisers(nn.ModuleList([*early_exits, network.stages[-1].classifier]))  # type: ignore[list-item]
+        self.optimisers = self._optimisers(nn.ModuleList([*early_exits, network.stages[-1].classifier]))
         self.objective: nn.Module = Objective(network, recipe)
         digest = hashlib.sha256(np.ascontiguousarray(data.store).data)
         digest.update(data.labels.tobytes())
@@ -123,7 +124,9 @@ class Trainer:
             on_step(epoch + (step + 1) / steps, loss)
 
     def _step(self, images: Tensor, labels: Tensor, share: float) -> float:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
+        # On a CPU, the fused attention kernel is several times slower to run backward than the plain one.
+        attention = nullcontext() if images.is_cuda else sdpa_kernel(SDPBackend.MATH)
+        with attention, torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
             loss = self.objective(images, labels)
         self.network.zero_grad()
         loss.backward()
@@ -158,3 +161,9 @@ class Trainer:
         for optimiser, saved in zip(self.optimisers, state["optimisers"], strict=True):
             optimiser.load_state_dict(saved)
         return int(state["epochs_done"])
+
+
+def _cpu_gains_from_bfloat16(network: nn.Module) -> bool:
+    """Without hardware support it is emulated. Even with it, depthwise convolutions run backward four times slower."""
+    depthwise = any(isinstance(each, nn.Conv2d) and each.groups == each.in_channels > 4 for each in network.modules())
+    return torch.cpu._is_avx512_bf16_supported() and not depthwise

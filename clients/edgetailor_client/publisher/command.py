@@ -20,6 +20,7 @@ from edgetailor_client.text import printable
 
 TIMEOUT_SECONDS = 5.0
 LINES_AN_HOUR = 30
+SOURCE_HELP = "0 or /dev/video0, csi:0, rtsp://..., a video or a folder; else $EDGETAILOR_SOURCE, which ps can't see"
 
 
 class Region(NamedTuple):
@@ -110,8 +111,7 @@ def _line(shot: Shot, result: Result, options: argparse.Namespace) -> str:
 def _parse(arguments: list[str], program: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser(program, description="Send frames to an edgetailor daemon, and print the results.")
     add, environment = parser.add_argument, os.environ.get
-    add("source", metavar="SOURCE", nargs="?", default=environment("EDGETAILOR_SOURCE"),
-        help="0 or /dev/video0, csi:0, rtsp://..., a video or a folder; else $EDGETAILOR_SOURCE, which `ps` doesn't show")  # fmt: skip
+    add("source", metavar="SOURCE", nargs="?", default=environment("EDGETAILOR_SOURCE"), help=SOURCE_HELP)
     add("--endpoint", metavar="E", help="the daemon's; else $EDGETAILOR_ENDPOINT, else its default socket")
     add("--key", metavar="FILE", help="for a daemon on the network; else $EDGETAILOR_KEY")
     add("--camera", metavar="NAME", default="default", help="each name adapts on its own")

@@ -29,18 +29,16 @@ def print_status(report: dict[str, Any]) -> None:
     ceiling = millions(budget["mean_macs"]) if budget["mean_macs"] else "none"
     for problem in report["problems"]:
         say(f"PROBLEM  {problem}")
-    say(
-        f"model    {model['arch']} on {model['engine']}, {len(model['classes'])} classes, up {report['uptime_seconds']:,.0f} s"
-    )
+    say(f"model    {model['arch']} on {model['engine']}, {len(model['classes'])} classes, from {model['bundle']}")
+    say(f"up       {report['uptime_seconds']:,.0f} s, in {sum(report['memory_mb'].values()):,.0f} MB")
     say(f"frames   {report['frames']:,} answered; refused: {_counts(report['refused'])}")
     if report["untracked_frames"]:
         say(f"         {report['untracked_frames']:,} came from cameras past max_cameras, and taught nothing")
     say(f"latency  p50 {latency['p50']:.2f} ms, p99 {latency['p99']:.2f} ms; target {budget['latency_ms']:.4g} ms")
     say(f"cost     {millions(report['mean_macs'])} of {millions(model['macs'])} multiply-adds; ceiling {ceiling}")
     say(f"exits    {shares(report['exits'])}")
-    say(
-        f"learner  {learner['method']}{' in shadow' * learner['shadow']}, {learner['state']}{', paused' * learner['paused']}"
-    )
+    method = learner["method"] + " in shadow" * learner["shadow"]
+    say(f"learner  {method}, {learner['state']}{', paused' * learner['paused']}")
     if "steps" in learner:
         say(f"steps    {learner['steps']:,}, taking {millions(learner['macs'] / max(1, report['frames']))} a frame")
         held = dict(zip(model["classes"], learner["buffer"], strict=True))

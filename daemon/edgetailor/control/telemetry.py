@@ -78,7 +78,7 @@ def memory_mb(pid: int | None) -> float:
 
 
 def usable_memory_mb() -> float:
-    """Half the machine's, and less than the service's cap, so that the learner is stopped before the kernel steps in."""
+    """Half the machine's, and under the service's cap, so that the learner is stopped before the kernel steps in."""
     group = Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip()
     caps = _numbers(iter([Path("/sys/fs/cgroup", group, "memory.max")]))
     return min([psutil.virtual_memory().total / 2, *(0.85 * cap for cap in caps)]) / 1e6

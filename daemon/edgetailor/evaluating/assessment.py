@@ -37,8 +37,8 @@ def assess(bundle: Bundle, data: Labelled, engine_name: EngineName = "auto") -> 
     manifest, engine, labels = bundle.manifest, open_engine(engine_name, bundle), data.labels
     stages, frames = engine.compile(bundle.seed), np.arange(len(labels))
     confidence, answers, seconds = (np.empty((len(stages), len(labels)), kind) for kind in (float, int, float))
-    for index in frames:
-        carry, outputs = {"image": manifest.input.normalise(data.subset(index[None]).images)}, []
+    for index in range(len(labels)):
+        carry, outputs = {"image": manifest.input.normalise(data.subset(frames[index : index + 1]).images)}, []
         for exit, stage in enumerate(stages):
             started = time.perf_counter()
             outputs.append(stage(carry)[0][0])

@@ -44,7 +44,7 @@ class Condition:
 
     @classmethod
     def recalled(cls, memory: dict[str, Any]) -> "Condition":
-        fields = memory | {"profile": Profile(*memory["profile"])}
+        fields: dict[str, Any] = memory | {"profile": Profile(*memory["profile"])}
         if "practice" in memory:
             backbone, replay, target = memory["practice"]
             backbone = {name: memory["weights"][name] if w is None else w for name, w in backbone.items()}

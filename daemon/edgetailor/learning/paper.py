@@ -117,6 +117,8 @@ class PaperMethod:
     def camera_status(self) -> dict[str, dict[str, Any]]:
         return {}
 
+    _class_loss = staticmethod(balanced_focal_loss)
+
     def _new_optimiser(self) -> torch.optim.Optimizer:
         trained = [weight for weight in self._bench.network.parameters() if weight.requires_grad]
         return torch.optim.SGD(trained, LEARNING_RATE, MOMENTUM)
@@ -148,5 +150,5 @@ class PaperMethod:
         for frames, labels, size, statistics in sets:
             chosen = self._rng.integers(len(labels), size=size)
             for exit in self._bench.forward(frames[chosen], statistics):
-                losses.append(balanced_focal_loss(exit.logits, torch.tensor(labels[chosen]), counts) * size / BATCH)
+                losses.append(self._class_loss(exit.logits, torch.tensor(labels[chosen]), counts) * size / BATCH)
         return torch.stack(losses).sum()

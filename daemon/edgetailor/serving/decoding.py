@@ -13,10 +13,8 @@ from edgetailor_client.shrinking import row_factor
 from edgetailor_models.layout import Layout
 from edgetailor_models.preprocess import DECODING_ERRORS, Framing
 
-DTYPES = {
-    name: np.dtype(name).newbyteorder("<")
-    for name in "uint8 int8 uint16 int16 uint32 int32 int64 float32 float64".split()
-}  # noqa: SIM905
+DTYPE_NAMES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "int64", "float32", "float64")
+DTYPES = {name: np.dtype(name).newbyteorder("<") for name in DTYPE_NAMES}
 MAX_SIDE = 65536
 
 # Pillow warns of images that are refused below anyway, and of odd metadata. A warning a frame would flood the log.

@@ -35,7 +35,7 @@ class LabelStore:
 
     @property
     def first_free_id(self) -> int:
-        """From the clock, so a label meant for an earlier run can't land on another frame. A board's clock may go back."""
+        """From the clock, so that a label for an earlier run can't land on another frame. The clock may go back."""
         return max(time.time_ns() // 1000, max(self._sizes, default=0) + 10**9)
 
     def save(self, label: Label, most_bytes: float) -> None:
@@ -77,7 +77,7 @@ class LabelStore:
     def problems(self) -> list[str]:
         unreadable = list(self._unreadable.copy().values())
         found = [f"{len(unreadable)} of the labels cannot be used: {unreadable[0]}"] if unreadable else []
-        return found + [self._write_error] if self._write_error else found
+        return [*found, self._write_error] if self._write_error else found
 
     def _file(self, frame_id: int) -> Path:
         return self._folder / f"{frame_id:020}.label"

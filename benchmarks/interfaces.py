@@ -1,0 +1,113 @@
+"""Milliseconds a frame through each form of the SDK, the bare socket and `publish`, on small and large frames."""
+
+import argparse
+import asyncio
+import json
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import av
+import msgpack
+import numpy as np
+import zmq
+from PIL import Image
+
+from edgetailor.launch import running_daemon
+from edgetailor.replay import read_stream
+from edgetailor_client import Client
+from edgetailor_client.aio import AsyncClient
+from edgetailor_models.bundle import Bundle
+from feeds import as_jpeg, enlarged
+from tables import print_markdown
+
+WINDOW = 8
+
+
+def forms(client: Client, socket: zmq.Socket) -> dict[str, Callable[[list], object]]:
+    async def awaited(frames: list, window: int) -> None:
+        async with AsyncClient(client.endpoint) as own:
+            await own.classify(frames[0])
+            for start in range(1, len(frames), window):
+                await asyncio.gather(*map(own.classify, frames[start : start + window]))
+
+    def bare(frame: np.ndarray | bytes) -> None:
+        form = (
+            {"format": "encoded"}
+            if isinstance(frame, bytes)
+            else {"format": "rgb", "shape": frame.shape, "dtype": "uint8"}
+        )
+        socket.send_multipart([msgpack.packb({"v": 1, "id": 1, "op": "classify", **form}), frame], copy=False)
+        assert "result" in msgpack.unpackb(socket.recv())
+
+    return {
+        "`classify`": lambda frames: list(map(client.classify, frames)),
+        "`stream`": lambda frames: list(client.stream(frames, window=WINDOW)),
+        "asyncio, one at a time": lambda frames: asyncio.run(awaited(frames, 1)),
+        "asyncio, eight at a time": lambda frames: asyncio.run(awaited(frames, WINDOW)),
+        "bare socket": lambda frames: list(map(bare, frames)),
+    }
+
+
+def best_of_three(form: Callable[[list], object], frames: list) -> str:
+    moments = [time.perf_counter()]
+    for _ in range(3):
+        form(frames)
+        moments.append(time.perf_counter())
+    return f"{1000 * np.diff(moments).min() / len(frames):.2f}"
+
+
+def published(endpoint: str, frames: list) -> str:
+    """Arrays go as an H.264 video, and JPEGs as a folder. Start-up is left out."""
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder) if isinstance(frames[0], bytes) else Path(folder, "video.mp4")
+        if source.is_dir():
+            for number, frame in enumerate(frames):
+                (source / f"{number}.jpg").write_bytes(frame)
+        else:
+            with av.open(str(source), "w") as container:
+                stream = container.add_stream(
+                    "libx264", 25, {"preset": "veryfast"}, width=frames[0].shape[1], height=len(frames[0])
+                )
+                for frame in frames:
+                    container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+                container.mux(stream.encode())
+        printed = subprocess.check_output(
+            ["edgetailor", "publish", source, "--endpoint", endpoint, "--json", "--every-frame"]
+        )
+    return f"{1000 * np.diff([json.loads(line)['captured'] for line in printed.splitlines()]).mean():.2f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stream", type=Path)
+    parser.add_argument("bundle", type=Path)
+    options = parser.parse_args()
+    images = read_stream(options.stream, Bundle.open(options.bundle).manifest.classes).images
+    large = enlarged(images[:16]) * 4
+    inputs = {"32 px": list(images[:1000]), "1080p raw": large, "1080p JPEG": [*map(as_jpeg, large)]}
+    with running_daemon(options.bundle) as client, zmq.Context() as context, context.socket(zmq.DEALER) as socket:
+        socket.connect(client.endpoint)
+        rows = [
+            [name, *(best_of_three(form, frames) for frames in inputs.values())]
+            for name, form in forms(client, socket).items()
+        ]
+        rows.append(["`publish`", *(published(client.endpoint, frames) for frames in inputs.values())])
+        kinds = {
+            "a PIL image": Image.fromarray,
+            "a BGR view": lambda frame: frame[..., ::-1],
+            "a crop": lambda frame: frame[2:-2, 2:-2],
+        }
+        for name, kind in kinds.items():
+            cells = [
+                best_of_three(forms(client, socket)["`classify`"], [*map(kind, frames)])
+                for frames in [*inputs.values()][:2]
+            ]
+            rows.append([f"`classify`, {name}", *cells, ""])
+    print_markdown("Milliseconds a frame", ["", *inputs], rows)
+
+
+if __name__ == "__main__":
+    main()
