@@ -54,7 +54,7 @@ class Backbone(StagedNetwork):
         model.set_submodule(next(name for name, part in model.named_modules() if part is classifier), nn.Identity())
         units, head = _cut_transformer(model) if hasattr(model, "cls_token") else _cut_convolutional(model)
 
-        blocks = [index + 1 for index, unit in enumerate(units) if list(unit.children()) and list(unit.parameters())]
+        blocks = [index + 1 for index, unit in enumerate(units) if unit._modules and unit.state_dict()]
         cuts = sorted({blocks[int(depth * (len(blocks) - 1))] for depth in EXIT_DEPTHS} - {len(units)}) if exits else []
         stages, source, features = [], IMAGE, example
         for start, end in pairwise([0, *cuts, len(units)]):

@@ -13,6 +13,7 @@ from edgetailor_models.labelled import Labelled
 from edgetailor_models.layout import Layout
 from edgetailor_models.packing import pack
 from edgetailor_models.preprocess import Framing, InputSpec
+from edgetailor_models.probing import fit_classifier
 from edgetailor_models.recipe import Recipe
 from edgetailor_models.staged import StagedNetwork
 from edgetailor_models.training import OnStep, Trainer
@@ -41,7 +42,10 @@ def train_bundle(splits: Splits, framing: Framing, recipe: Recipe, out: Path, on
         spec = InputSpec(**framing.model_dump(), mean=settings.mean, std=settings.std)
     else:
         spec = InputSpec.fitted_to(framing, splits[0].balanced_sample(FITTING_IMAGES).images)
-    return _train_and_pack(new_network(recipe, len(splits[0].classes), framing), splits, spec, recipe, out, on_step)
+    network = new_network(recipe, len(splits[0].classes), framing)
+    if recipe.pretrained:
+        fit_classifier(network, spec, splits[0])
+    return _train_and_pack(network, splits, spec, recipe, out, on_step)
 
 
 def import_bundle(

@@ -11,8 +11,8 @@ from edgetailor_models.survey import Survey
 
 LEAST_PHOTO_SIDE = 64  # smaller images gain too little from ImageNet features to pay for being enlarged
 PHOTO_SIZES = (96, 160)
-FINE_TUNING_PIXELS = 250e6  # a few minutes on two cores
-FINE_TUNING_EPOCHS = (3, 20)
+FINE_TUNING_PIXELS = 150e6  # a few minutes on two cores
+FINE_TUNING_EPOCHS = (3, 12)
 SCRATCH_IMAGES = 60_000
 SCRATCH_EPOCHS = (12, 100)
 

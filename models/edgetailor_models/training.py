@@ -24,7 +24,7 @@ from edgetailor_models.recipe import Recipe
 from edgetailor_models.staged import IMAGE, StagedNetwork, to_tensor
 
 LEARNING_RATE = 6e-3
-FINE_TUNING_RATE = 1.5e-4
+FINE_TUNING_RATE = 5e-5
 WEIGHT_DECAY = 0.05
 WARM_UP_SHARE = 0.05
 LARGEST_BATCH = 128
@@ -65,10 +65,11 @@ class Trainer:
         self.network = network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.mixed = torch.cuda.is_bf16_supported() if cuda else _cpu_gains_from_bfloat16(network)
         early_exits: list[Any] = [part for stage in network.stages[:-1] for part in (stage.head, stage.classifier)]
-        self.trained = nn.ModuleList(early_exits) if recipe.exits_only else network
+        self.new_exits = nn.ModuleList(early_exits)
+        self.trained = self.new_exits if recipe.exits_only else network
         network.requires_grad_(False)
         self.trained.requires_grad_(True)
-        self.optimisers = self._optimisers(nn.ModuleList([*early_exits, network.stages[-1].classifier]))
+        self.optimisers = self._optimisers()
         self.objective: nn.Module = Objective(network, recipe)
         digest = hashlib.sha256(np.ascontiguousarray(data.store).data)
         digest.update(data.labels.tobytes())
@@ -81,7 +82,8 @@ class Trainer:
                 torch.cuda.set_device(self.device)
             distributed.init_process_group("nccl" if self.device.type == "cuda" else "gloo")
             self.objective = nn.parallel.DistributedDataParallel(self.objective, find_unused_parameters=True)
-        self.trained.train()
+        # A pretrained backbone keeps its statistics. Those of one user's few photos would suit no other camera.
+        (self.new_exits if self.recipe.pretrained else self.network).train()
         for epoch in range(self._resume(checkpoint), self.recipe.epochs):
             self._train_epoch(epoch, on_step)
             if self.rank == 0:
@@ -90,8 +92,8 @@ class Trainer:
             distributed.destroy_process_group()
         self.network.cpu().eval()
 
-    def _optimisers(self, new_parts: nn.Module) -> list[torch.optim.Optimizer]:
-        weights, new = list(self.trained.parameters()), set(new_parts.parameters())
+    def _optimisers(self) -> list[torch.optim.Optimizer]:
+        weights, new = list(self.trained.parameters()), set(self.new_exits.parameters())
         if self.recipe.pretrained:
             groups = [
                 {"params": [weight for weight in weights if weight in new], "peak": LEARNING_RATE / 2},
@@ -100,7 +102,7 @@ class Trainer:
             return [torch.optim.AdamW(groups, fused=True)]
         precision = torch.bfloat16 if self.mixed else torch.float32
         # Muon suits the weights that mix channels, but not a classifier's.
-        matrices = [weight for weight in weights if weight.ndim == 4 or (weight.ndim == 2 and weight not in new)]
+        matrices = [w for name, w in self.network.named_parameters() if w.ndim in (2, 4) and ".classifier." not in name]
         mixing = set(matrices)
         rest = [weight for weight in weights if weight not in mixing]
         return [Muon(matrices, LEARNING_RATE, WEIGHT_DECAY, precision), torch.optim.Adam(rest, foreach=True)]

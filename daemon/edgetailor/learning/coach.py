@@ -213,12 +213,19 @@ class Coach:
         if practice is None:
             self._announce("refused", f"rehearsal {source}: too little of any picture survives this condition")
             return
+        if not (practice := self._tailor.with_centroids(practice, frames)).backbone:
+            self._announce("refused", f"rehearsal {source}: it sees no more clearly than the frozen model")
+            return
         guard = self._hearing(candidate=practice.backbone)
-        means, ruling = "rehearsal", self._finish(practice, guard)
+        means, ruling = "centroids" if practice.moves_only_centroids else "rehearsal", self._finish(practice, guard)
         troubled = (guard.frozen_lost if ruling.objection else ruling.lost) > TROUBLED_SHARE
         if last and troubled and self._tailor.parts.statistics:
-            challenge = self._finish(challenger := self._tailor.by_statistics(frames, plan), guard)
-            if (not challenge.objection, challenge.gain) > (not ruling.objection, ruling.gain):
+            challenger = self._tailor.with_centroids(self._tailor.by_statistics(frames, plan), frames)
+            challenge = self._finish(challenger, guard)
+            if not challenger.moves_only_centroids and (not challenge.objection, challenge.gain) > (
+                not ruling.objection,
+                ruling.gain,
+            ):
                 means, practice, ruling = "statistics", challenger, challenge
         if ruling.gain > 0:
             condition.practice = practice
@@ -288,7 +295,8 @@ class Coach:
 
     def _finish(self, practice: Practice, guard: Guard) -> Ruling:
         weights = self._tailor.take_steps(practice, guard.evidence.labelled, guard.evidence.labels)
-        return guard.judge(self._tailor.lean(weights, self._leaning()))
+        # The fit is mostly of features, which centroids leave as they are. So they need only show no loss.
+        return guard.judge(self._tailor.lean(weights, self._leaning()), live=practice.moves_only_centroids)
 
     def _adopt(self, ruling: Ruling, means: str) -> None:
         condition = self.tracker.condition

@@ -39,6 +39,10 @@ class Practice:
     replay: Examples
     target: Examples | None
 
+    @property
+    def moves_only_centroids(self) -> bool:
+        return bool(self.backbone) and all(".classifier." in name for name in self.backbone)
+
 
 def classifier_names(exit: int) -> tuple[str, str]:
     return f"stages.{exit}.classifier.weight", f"stages.{exit}.classifier.bias"
@@ -48,7 +52,7 @@ def take_steps(bench: Workbench, practice: Practice, labelled: Examples | None) 
     weights = dict(practice.backbone)
     for exit in range(len(practice.replay.features)):
         names = classifier_names(exit)
-        weight, bias = (torch.from_numpy(bench.bundle.weights[name]) for name in names)
+        weight, bias = (torch.from_numpy((bench.bundle.weights | practice.backbone)[name]) for name in names)
         weights |= zip(names, _fit_exit(bench, exit, weight, bias, practice, labelled), strict=True)
     return weights
 

@@ -1,12 +1,13 @@
 """Makes candidate weights for a camera's condition: rehearsal, then statistics, then gradient steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from edgetailor.learning import centroids
 from edgetailor.learning.conditions import Condition
 from edgetailor.learning.guard import Reader
 from edgetailor.learning.rehearsal import Lesson, prepare_lesson, rehearse
@@ -105,6 +106,23 @@ class Tailor:
             exits = bench.forward(frames)
         target = self._match_statistics(frames, exits, 1.0, plan)
         return Practice(bench.changes(), replay, target)
+
+    def with_centroids(self, practice: Practice, frames: np.ndarray) -> Practice:
+        """For a backbone with rich features. It is changed only if that lets it see more clearly."""
+        bench, names = self._bench, classifier_names(len(self._bench.network.stages) - 1)
+        weight, bias = (bench.bundle.weights[name] for name in names)
+        if weight.shape[1] < centroids.LEAST_WIDTH:
+            return practice
+        seen = []
+        for weights in (practice.backbone, {}):
+            bench.load(weights)
+            seen.append(bench.forward(frames)[-1])
+        if not centroids.sees_more_clearly(seen[0].logits.numpy(), seen[1].logits.numpy()):
+            practice, seen = self.frozen_practice, seen[1:]
+        if len(frames) < centroids.FEWEST_FRAMES:
+            return practice
+        moved = centroids.towards_centroids(seen[0].features.numpy(), weight, bias)
+        return replace(practice, backbone=practice.backbone | dict(zip(names, moved, strict=True)), target=None)
 
     @cached_property
     def frozen_practice(self) -> Practice:
