@@ -24,6 +24,7 @@ from edgetailor_models.preprocess import InputSpec
 from edgetailor_models.sessions import single_threaded
 
 PROCESSES = multiprocessing.get_context("spawn")
+SENDERS: list[imagezmq.ImageSender] = []  # collecting one can hang in its context's destructor
 
 Classify = Callable[[np.ndarray | bytes], int]
 Connect = Callable[[], Classify]  # it can be sent to another process
@@ -74,7 +75,8 @@ def start_mosec(stack: ExitStack, graph: Path, spec: InputSpec, batch: int) -> C
 def _start(stack: ExitStack, target: Callable, *arguments: object) -> None:
     process = PROCESSES.Process(target=target, args=arguments)
     process.start()
-    stack.callback(process.join)
+    stack.callback(process.kill)
+    stack.callback(process.join, 3)
     stack.callback(process.terminate)
 
 
@@ -86,7 +88,7 @@ def _run_hub(endpoint: str, graph: Path | None, spec: InputSpec, encoded: bool) 
 
 
 def _connect_hub(endpoint: str, encoded: bool) -> Classify:
-    sender = imagezmq.ImageSender(endpoint)
+    SENDERS.append(sender := imagezmq.ImageSender(endpoint))
     send = sender.send_jpg if encoded else sender.send_image
     return lambda frame: int(send("camera", frame))
 
@@ -103,7 +105,7 @@ class MosecWorker(mosec.Worker):
     def serialize(self, data: bytes) -> bytes:
         return data
 
-    def forward(self, data: list | np.ndarray) -> list[bytes] | bytes:
+    def forward(self, data):
         return self.network.answer(data) if isinstance(data, list) else self.network.answer([data])[0]
 
 

@@ -4,7 +4,6 @@ import argparse
 import subprocess
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -54,8 +53,8 @@ def one_of_several(connect: Connect, frames: list, start: float) -> tuple[float,
 def crowd(servers: dict[str, Connect], frames: list, labels: np.ndarray) -> dict[str, tuple[float, float]]:
     """Frames a second and top-1, with each client in a process of its own."""
     seconds, right = dict.fromkeys(servers, 0.0), dict.fromkeys(servers, 0)
-    with ProcessPoolExecutor(CLIENTS, PROCESSES) as pool:
-        list(pool.map(time.sleep, [1] * CLIENTS))
+    with PROCESSES.Pool(CLIENTS) as pool:
+        pool.map(time.sleep, [3] * CLIENTS)  # so that all have started
         for turn in np.array_split(np.arange(len(frames)), TURNS // 3):
             for name, connect in servers.items():
                 shares, start = np.array_split(turn, CLIENTS), time.monotonic() + 0.2

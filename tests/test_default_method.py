@@ -187,3 +187,13 @@ def test_a_seeded_bundle_starts_adapted_and_can_still_go_back(replay, bundle, fi
     assert accuracy(play(fresh, frames[:100]), labels[:100]) > 0.8
     clear, frozen = (play(run, field.images[:300], "clear") for run in (fresh, Replay(bundle, FROZEN)))
     np.testing.assert_array_equal(clear["confidence"][-200:], frozen["confidence"][-200:])
+
+
+def test_labels_given_by_day_teach_when_night_returns(replay, field):
+    frames, labels = filmed(field, "night", 1500)
+    sevens = play(replay, frames[:1000])["frame_id"][labels[:1000] == 7]
+    play(replay, field.images[:150])
+    for frame_id in sevens[-25:]:
+        replay.correct(frame_id, "1")
+    assert np.mean(play(replay, field.images[150:400])["class_id"][field.labels[150:400] == 7] == 7) > 0.85
+    assert np.mean(play(replay, frames[1000:])["class_id"][labels[1000:] == 7] == 1) > 0.5

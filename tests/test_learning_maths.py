@@ -7,6 +7,7 @@ from scipy import ndimage
 from torch.utils.flop_counter import FlopCounterMode
 
 from edgetailor.learning.buffers import TailBuffer
+from edgetailor.learning.centroids import sees_more_clearly, towards_centroids
 from edgetailor.learning.conditions import Condition
 from edgetailor.learning.default import DefaultMethod
 from edgetailor.learning.messages import Sighting
@@ -165,3 +166,14 @@ def test_the_meter_agrees_with_torchs_flop_counter(bundle, field):
         with FlopCounterMode(display=False) as counter:
             job()
         assert 0.98 < bench.macs / (counter.get_total_flops() / 2) < 1.15
+
+
+def test_centroids_follow_classes_that_have_moved_and_only_a_clearer_view_counts():
+    rng = np.random.default_rng(0)
+    labels, source = rng.integers(5, size=600), rng.normal(size=(5, 200))
+    features = (0.12 * source + rng.normal(size=source.shape) * 0.5)[labels] + rng.normal(size=(600, 200))
+    before = source / 20, np.zeros(5)
+    after = towards_centroids(features[:100], *before)
+    frozen, moved = (features[100:] @ weight.T + bias for weight, bias in (before, after))
+    assert np.mean(moved.argmax(1) == labels[100:]) > np.mean(frozen.argmax(1) == labels[100:]) + 0.1
+    assert sees_more_clearly(2 * frozen, frozen) and not sees_more_clearly(np.roll(frozen, 1, 1), frozen)

@@ -78,7 +78,7 @@ def test_a_correction_reaches_the_learner_can_be_undone_and_survives_a_kill(bund
             eventually(lambda: corrections() == 3)
             page.keyboard.press("Backspace")
             eventually(lambda: corrections() == 2)
-            expect(page.locator("#effect")).to_contain_text("holds 2 labels")
+            expect(page.locator("#effect")).to_contain_text("this camera: 2")
             page.get_by_text("Tail buffer").click()
             expect(page.locator("#grid h2")).to_have_text(field.classes)
             os.kill(client.status()["pid"], signal.SIGKILL)

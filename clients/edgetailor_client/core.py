@@ -4,7 +4,9 @@ import math
 import os
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Generic, TypeVar
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from edgetailor_client.channel import Channel, Connection
 from edgetailor_client.endpoints import TCP, control_endpoint, default_endpoint, is_loopback
@@ -24,14 +26,19 @@ AnyChannel = TypeVar("AnyChannel", bound=Connection)
 KeyFile = str | os.PathLike[str] | None
 
 
+@cache
+def _frames_module() -> Any:
+    """NumPy takes longer to load than `status` may take."""
+    return import_module("edgetailor_client.frames")
+
+
 class Question:
     """One frame to classify. It can be put a second time, if the model's size has changed since the first."""
 
     def __init__(
         self, frame: "Frame", camera: str, colour: "Colour", captured: float | None, deadline_ms: float | None
     ) -> None:
-        from edgetailor_client import frames  # NumPy takes longer to load than `status` may take
-
+        frames = _frames_module()
         if not isinstance(camera, str) or not 0 < len(camera) <= MAX_CAMERA_NAME:
             raise BadMessage(f"camera must be a string of 1 to {MAX_CAMERA_NAME} characters")
         self._encode = frames.encode_frame

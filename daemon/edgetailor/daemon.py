@@ -18,6 +18,7 @@ from edgetailor.deployment import Deployment
 from edgetailor.operating.commands import Commands
 from edgetailor.operating.desk import Desk
 from edgetailor.operating.systemd import Notifier
+from edgetailor.serving.affinity import HomeCore
 from edgetailor.serving.gateway import Gateway
 from edgetailor.serving.sockets import Sockets
 from edgetailor.state.files import hold_lock, make_folder
@@ -51,6 +52,7 @@ class Daemon:
         self._desk = Desk(sockets.control, self.status, self._commands.by_name(), lambda: self.deployment.pipeline)
         self._sensors, self._notifier, self._stopping = Sensors(config.telemetry), Notifier(), threading.Event()
         self._reload_failure: str | None = None
+        self._core: HomeCore | None = None
         if config.access.metrics:
             from edgetailor.operating.metrics import serve_metrics
 
@@ -66,6 +68,7 @@ class Daemon:
         self.deployment.start(self._commands.is_paused())
         for thread in (self._desk, self._sensors, threading.Thread(target=self._watch, name="watch", daemon=True)):
             thread.start()
+        self._core = HomeCore()
         gc.freeze()  # a full collection over everything imported would stall a frame for tens of milliseconds
         log.info("serving %s on %s", self._bundle_path, self.deployment.config.serving.endpoint)
         self._notifier.send("READY=1")
@@ -127,6 +130,8 @@ class Daemon:
         while not self._stopping.wait(WATCH_SECONDS):
             deployment = self.deployment
             deployment.pipeline.controller.sense(self._sensors.current(), WATCH_SECONDS)
+            if self._core:
+                self._core.leave_if_crowded()
             if link := deployment.link:
                 link.supervise()
 

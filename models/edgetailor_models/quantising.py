@@ -21,8 +21,11 @@ FLOAT_TAIL = {"ReduceMean", "GlobalAveragePool", "Flatten", "Gemm", "Constant"}
 FOLDED = {"BatchNormalization", "Relu"}
 LEAST_WEIGHT_SCALE = 1e-6  # or a dead channel's bias would overflow 32 bits
 CALIBRATION_BATCH = 16
+NARROW = 16
+PLAIN_3X3 = {"kernel_shape": [3, 3], "strides": [1, 1], "dilations": [1, 1], "pads": [1, 1, 1, 1], "group": 1}
 
 Range = list[float]  # shared by every tensor that must have one scale
+Shapes = dict[str, tuple[int, ...]]
 
 
 def quantise_stages(
@@ -34,9 +37,9 @@ def quantise_stages(
     known = RESCALING | RANGE_KEEPING | FLOAT_TAIL
     if chains[0][0][0].op_type != "Conv" or any(chain[0].op_type not in known for stage in chains for chain in stage):
         return None
-    ranges = _measure_ranges(models, chains, specs, weights, images)
+    ranges, shapes = _measure(models, chains, specs, weights, images)
     return [
-        Rewriter(index, spec, ranges).rewrite(model, stage)
+        Rewriter(index, spec, ranges, shapes).rewrite(model, stage)
         for index, (model, stage, spec) in enumerate(zip(models, chains, specs, strict=True))
     ]
 
@@ -80,14 +83,15 @@ def _data_inputs(node: NodeProto) -> list[str]:
     return list(node.input if node.op_type in ("Add", "Concat") else node.input[:1])
 
 
-def _measure_ranges(
+def _measure(
     models: list[onnx.ModelProto],
     chains: list[list[list[NodeProto]]],
     specs: Sequence[StageSpec],
     weights: Weights,
     images: np.ndarray,
-) -> dict[str, Range]:
+) -> tuple[dict[str, Range], Shapes]:
     ranges: dict[str, Range] = {}
+    shapes: Shapes = {}
     carries = [
         {"image": images[start : start + CALIBRATION_BATCH]} for start in range(0, len(images), CALIBRATION_BATCH)
     ]
@@ -104,10 +108,10 @@ def _measure_ranges(
             carry.update({name: values[name] for name in spec.writes})
             extremes.append([[min(0, value.min()), max(0, value.max())] for value in values.values()])
         for chain, name, extreme in zip(measured, names, np.mean(extremes, 0).tolist(), strict=True):
-            ranges[_key(index, spec, name)] = extreme
+            ranges[_key(index, spec, name)], shapes[_key(index, spec, name)] = extreme, values[name].shape
             if chain[0].op_type in RANGE_KEEPING:
                 _share(ranges, [_key(index, spec, each) for each in (name, *_data_inputs(chain[0]))])
-    return ranges
+    return ranges, shapes
 
 
 def _share(ranges: dict[str, Range], keys: list[str]) -> None:
@@ -118,8 +122,8 @@ def _share(ranges: dict[str, Range], keys: list[str]) -> None:
 
 
 class Rewriter:
-    def __init__(self, stage: int, spec: StageSpec, ranges: dict[str, Range]) -> None:
-        self._stage, self._spec, self._ranges = stage, spec, ranges
+    def __init__(self, stage: int, spec: StageSpec, ranges: dict[str, Range], shapes: Shapes) -> None:
+        self._stage, self._spec, self._ranges, self._shapes = stage, spec, ranges, shapes
         self._nodes: list[NodeProto] = []
         self._constants: list[TensorProto] = []
         self._names = (f"q{number}" for number in itertools.count())
@@ -161,13 +165,29 @@ class Rewriter:
         # A ReLU needs no node: its range starts at zero, and the integers saturate there.
         scaled = [part for name in _data_inputs(node) for part in self._scaled(name)]
         if kind == "Conv":
-            *kernel, bias = self._kernel(chain, scaled[1])
-            result = self._op("QLinearConv", *scaled, *kernel, *self._scale(output), bias, **options)
+            result = self._convolve(chain, scaled, options)
         elif kind in ("Add", "AveragePool"):
             result = self._op(f"QLinear{kind}", *scaled, *self._scale(output), domain="com.microsoft", **options)
         else:
             result = self._op(kind, *(self._integers.get(name, name) for name in node.input), **options)
         self._integers[output] = result
+
+    def _convolve(self, chain: list[NodeProto], scaled: list[str], options: dict[str, Any]) -> str:
+        op, output = self._op, chain[-1].output[0]
+        weight, scale, zero, bias = self._kernel(chain, scaled[1])
+        _, channels, _, width = self._shapes[_key(self._stage, self._spec, output)]
+        if channels > NARROW or width % 2 or any(options[name] != value for name, value in PLAIN_3X3.items()):
+            return op("QLinearConv", *scaled, weight, scale, zero, *self._scale(output), bias, **options)
+        # So few filters leave the kernel waiting on memory. Make two neighbouring pixels at once, with twice as many.
+        sides = (op("Pad", weight, self._constant([0, 0, 0, left, 0, 0, 0, 1 - left], np.int64)) for left in (0, 1))
+        weight, scale, bias = (op("Concat", *pair, axis=0) for pair in (sides, (scale, scale), (bias, bias)))
+        options = options | {"kernel_shape": [3, 4], "strides": [1, 2]}
+        pairs = op(
+            "Transpose",
+            op("QLinearConv", *scaled, weight, scale, zero, *self._scale(output), bias, **options),
+            perm=[0, 2, 3, 1],
+        )
+        return op("Transpose", op("Reshape", pairs, self._constant([0, 0, -1, channels], np.int64)), perm=[0, 3, 1, 2])
 
     def _kernel(self, chain: list[NodeProto], input_scale: str) -> tuple[str, str, str, str]:
         """Weights, their scales and zero point, and the bias, with any normalisation folded in."""

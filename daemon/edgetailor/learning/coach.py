@@ -50,7 +50,7 @@ class Coach:
         self._last_decision: str | None = None
         self._events: list[Event] = []
         self._unvetted: list[np.ndarray] | None = None  # frames gathered to check weights that came from outside
-        self._label_withdrawn = False
+        self._label_withdrawn = self._labels_waiting = False
 
     def observe(self, sample: Sample, has_structure: bool, outline: np.ndarray, contrast: float) -> None:
         self.frames += 1
@@ -112,7 +112,9 @@ class Coach:
             return None
         if self._rounds_reached > tracker.condition.rounds_done or tracker.pictures >= tracker.condition.retry_at:
             return self._learn_condition
-        return self._learn_labels if self._unscored else None
+        if self._unscored:
+            return self._learn_labels
+        return self._learn_waiting_labels if self._labels_waiting else None
 
     def work(self) -> list[Event]:
         self._events, spent = [], self._tailor.passes_spent
@@ -145,7 +147,7 @@ class Coach:
 
     def _switch_condition(self) -> None:
         condition, change, self.tracker.change = self.tracker.condition, self.tracker.change, None
-        self._unvetted = None
+        self._unvetted, self._labels_waiting = None, bool(self.tracker.labels)
         self._announce(change or "", f"the frames now fit the condition '{condition.name}'")
         # A new condition keeps what is live for now, if that is no worse than the frozen model.
         if change == "drift" and self._live:
@@ -258,6 +260,12 @@ class Coach:
         if not all(adapted):
             self._step_on_labels("labelled frames")
 
+    def _learn_waiting_labels(self) -> None:
+        """Last night's frames are labelled by day, and can teach only once it is night again."""
+        self._labels_waiting = False
+        if any(sample.frame_id > self.tracker.condition.newest_label for sample in self.tracker.labelled_here()):
+            self._step_on_labels("labelled frames")
+
     def _tend_background(self) -> None:
         scene = self.tracker.scenes.background
         assert scene is not None
@@ -272,6 +280,7 @@ class Coach:
 
     def _step_on_labels(self, kind: str, newest: int = 0) -> None:
         if self._tailor.parts.steps and len(self.tracker.evidence().labels):
+            self.tracker.condition.newest_label = max(self.tracker.labels, default=-1)
             guard = self._hearing(newest)
             ruling = self._finish(self.tracker.condition.practice or self._tailor.frozen_practice, guard)
             self._adopt(ruling, f"steps on {len(guard.evidence.labels)} {kind}")

@@ -24,17 +24,21 @@ class Condition:
     twin: Twin | None = None
     practice: Practice | None = None
     leaning: np.ndarray | float = 0.0  # what `weights` add to the logits for the class mix
+    newest_label: int = -1  # the frame of the last label that it has learned from
 
     def inherit(self, other: "Condition") -> None:
         self.weights, self.practice, self.leaning = other.weights, other.practice, other.leaning
 
     def forget(self) -> None:
         """Learn the condition afresh."""
-        self.rounds_done, self.retry_at = 0, math.inf
+        self.rounds_done, self.retry_at, self.newest_label = 0, math.inf, -1
         self.weights, self.rehearsed, self.practice = {}, {}, None
 
     def memory(self) -> dict[str, Any]:
-        kept = {name: getattr(self, name) for name in ("name", "rounds_done", "retry_at", "weights", "leaning")}
+        kept = {
+            name: getattr(self, name)
+            for name in ("name", "rounds_done", "retry_at", "weights", "leaning", "newest_label")
+        }
         kept["profile"] = self.profile.memory()
         if practice := self.practice:
             # Most of the backbone is also in `weights`, and is stored once.

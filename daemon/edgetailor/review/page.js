@@ -42,7 +42,7 @@ async function showStatus() {
   $("export").textContent = `Export ${status.state.labels} labels`;
   $("effect").textContent =
     status.learner.state === "off" ? "The daemon is frozen, so it keeps no frames. Serve with --shadow to label without adapting."
-    : `The learner holds ${camera.corrections ?? 0} labels for this camera, which is at version ${camera.model_version ?? 0}. ` +
+    : `Labels held for this camera: ${camera.corrections ?? 0}. It is at version ${camera.model_version ?? 0}. ` +
       (camera.frozen_accuracy == null ? ""
       : `Before learning from each, the model in service got ${percent(camera.adapted_accuracy)} right, and the frozen model ${percent(camera.frozen_accuracy)}.`);
   const events = status.learner.events.filter((event) => event.camera === $("camera").value && event.reason.includes("label"));

@@ -1,5 +1,6 @@
 """Turns a status into the lines of each panel. All is `Text`, so a user's name is never read as markup."""
 
+import math
 import time
 from collections.abc import Sequence
 
@@ -11,7 +12,7 @@ from edgetailor_client.text import printable
 
 GOOD, WARM, BAD, ACCENT, DIM = "#76b900", "#e5b000", "#f05050", "#3fb5e0", "#808890"
 EVENT_COLOURS = {"updated": GOOD, "restored": GOOD, "drift": WARM, "recalled": ACCENT, "rolled back": BAD, "reset": BAD}
-SPARKS = "▁▂▃▄▅▆▇█"
+SPARKS = "▁▂▃▄▅"
 HOT_C = 99.0  # where an Orin starts to throttle
 
 
@@ -137,13 +138,12 @@ def gauge(
 
 
 def bar(share: float, width: int, colour: str) -> Text:
-    whole, eighths = divmod(round(8 * share * width), 8)
-    return Text(("█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()).ljust(width), colour)
+    return Text.assemble(("■" * (filled := math.ceil(share * width)), colour), ("·" * (width - filled), "#303840"))
 
 
 def sparkline(values: Sequence[float], width: int) -> str:
     shown = list(values)[-width:]
-    return "".join(SPARKS[round(value / max(*shown, 1e-9) * (len(SPARKS) - 2))] for value in shown).rjust(width)
+    return "".join(SPARKS[round(value / max(*shown, 1e-9) * (len(SPARKS) - 1))] for value in shown).rjust(width)
 
 
 def short(number: float) -> str:

@@ -1,0 +1,40 @@
+"""Keeps the serving thread and ZeroMQ's on one core. Waking a thread on another core costs more than its work."""
+
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+LEAST_WAIT_SECONDS = 0.05
+
+
+class HomeCore:
+    """Made on the serving thread, after it has started all others, since new threads inherit its core."""
+
+    def __init__(self) -> None:
+        self._allowed, self._serving = sorted(os.sched_getaffinity(0)), threading.get_native_id()
+        self._threads, self._core, self._times = [self._serving], -1, (0.0, 0.0)
+        with suppress(OSError):
+            names = Path("/proc/self/task").glob("*/comm")
+            self._threads += [int(name.parent.name) for name in names if name.read_text().startswith("ZMQbg/IO")]
+            self._times = self._ran_and_waited()
+            self._move(psutil.Process().cpu_num())
+
+    def leave_if_crowded(self) -> None:
+        with suppress(OSError):
+            (ran_before, waited_before), self._times = self._times, self._ran_and_waited()
+            loads = psutil.cpu_percent(percpu=True)
+            if self._times[1] - waited_before > max(LEAST_WAIT_SECONDS, self._times[0] - ran_before):
+                others = [core for core in self._allowed if core != self._core]
+                self._move(min(others, key=lambda core: loads[core % len(loads)], default=self._core))
+
+    def _move(self, core: int) -> None:
+        self._core = core
+        for thread in self._threads:
+            os.sched_setaffinity(thread, {core})
+
+    def _ran_and_waited(self) -> tuple[float, float]:
+        ran, waited, _ = Path(f"/proc/self/task/{self._serving}/schedstat").read_text().split()
+        return int(ran) / 1e9, int(waited) / 1e9
