@@ -14,7 +14,7 @@ demo: setup
 	$(BIN)/edgetailor demo
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

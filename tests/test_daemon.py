@@ -232,3 +232,9 @@ def test_a_label_is_checked_counted_and_kept_over_a_kill(bundle, field, tmp_path
     with running_daemon(bundle.path, "--state", str(tmp_path)) as client:
         assert eventually(lambda: corrections(client)) == 1
         assert "1 of the labels cannot be used" in client.status()["problems"][0]
+
+
+def test_a_stream_of_slow_frames_loses_none_by_default(frozen, field):
+    photo = encoded(field.images[0].repeat(100, 0).repeat(100, 1), compress_level=1)
+    results = list(frozen.stream([photo] * 12))
+    assert {(type(each), each.cut_short, each.class_id) for each in results} == {(sdk.Result, False, field.labels[0])}

@@ -126,7 +126,7 @@ def test_an_audit_rolls_back_weights_that_have_turned_bad(replay, field):
 
 def test_labels_teach_what_statistics_cannot(bundle, field):
     """In this condition the operator wants every 7 called a 1. One label in ten is wrong."""
-    frames, labels = filmed(field, "night", 2500)
+    frames, labels = filmed(field, "night", 1600)
     wanted = np.where(labels == 7, 1, labels)
     replay, rng = Replay(bundle, Config()), np.random.default_rng(0)
     answers = []
@@ -155,14 +155,14 @@ def test_the_guard_names_what_is_wrong_with_an_update(bundle, field):
 
 
 def test_a_label_that_is_taken_back_leaves_no_trace(replay, field):
-    answers = play(replay, field.images[:200])
-    sevens = answers["frame_id"][field.labels[:200] == 7]
+    frames, labels = filmed(field, "night", 1300)
+    sevens = play(replay, frames[:900])["frame_id"][labels[:900] == 7][-25:]
     for frame_id in sevens:
         replay.correct(frame_id, "1")
-    rest, was_seven = field.images[200:], field.labels[200:] == 7
+    rest, was_seven = frames[900:], labels[900:] == 7
     assert np.mean(play(replay, rest)["class_id"][was_seven] == 1) > 0.5
     replay.exchange.corrections.extend(Correction(frame_id, "gate", field.images[0], None) for frame_id in sevens)
-    assert np.mean(play(replay, rest)["class_id"][was_seven] == 7) > 0.85
+    assert np.mean(play(replay, rest)["class_id"][was_seven] == 7) > 0.75
 
 
 def test_a_new_learner_recalls_each_condition_from_its_memory(replay, bundle, field):

@@ -77,6 +77,15 @@ def memory_mb(pid: int | None) -> float:
     return 0.0
 
 
+def ran_and_waited(thread: int) -> tuple[float, float]:
+    """Seconds on a core, and seconds ready but without one. Both are 0 where the kernel doesn't count them."""
+    try:
+        ran, waited, _ = Path(f"/proc/{thread}/schedstat").read_text().split()
+    except OSError:
+        return 0.0, 0.0
+    return int(ran) / 1e9, int(waited) / 1e9
+
+
 def usable_memory_mb() -> float:
     """Half the machine's, and under the service's cap, so that the learner is stopped before the kernel steps in."""
     group = Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip()

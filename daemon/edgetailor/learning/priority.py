@@ -1,8 +1,11 @@
 """The learner runs only on cores that would be idle, unless that starves it."""
 
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
+
+from edgetailor.control.telemetry import ran_and_waited
 
 NICENESS = 5  # for when it must compete; lower still, and a busy machine would all but stop it
 WINDOW_SECONDS = 1.0
@@ -14,7 +17,7 @@ class Priority:
     """A merely nice process keeps its core for the rest of its time slice, which shows in serving's p99."""
 
     def __init__(self) -> None:
-        self._may_idle = True
+        self._may_idle, self._pid, self._times = True, 0, (0.0, 0.0)
         self._idle, self._since = False, 0.0
         self._window: tuple[float, float] | None = None  # when it began, and the CPU time used by then
 
@@ -26,7 +29,10 @@ class Priority:
             Path("/proc/self/oom_score_adj").write_text("1000")  # short of memory, the kernel takes it first
 
     def lower(self, pid: int) -> None:
-        self._idle = self._may_idle and _set_policy(pid, os.SCHED_IDLE)
+        """Unless it has had to wait for a core lately, which shows that none is idle."""
+        (ran, waited), before = (times := ran_and_waited(pid)), self._times if pid == self._pid else (0.0, 0.0)
+        self._pid, self._times, self._since = pid, times, time.monotonic()
+        self._idle = self._may_idle and waited - before[1] <= ran - before[0] and _set_policy(pid, os.SCHED_IDLE)
         self._window = None
 
     def keep_fed(self, pid: int, now: float) -> bool:
@@ -36,16 +42,16 @@ class Priority:
                 self.lower(pid)
             return True
         try:
-            ran = int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+            ran = ran_and_waited(pid)[0]
             ready = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "R"
         except OSError:
             return True
-        if not ready or self._window is None:
+        if not ran or not ready or self._window is None:
             self._window = (now, ran) if ready else None
         elif (seconds := now - self._window[0]) >= WINDOW_SECONDS:
             starved, self._window = ran - self._window[1] < (1 - STARVED_SHARE) * seconds, (now, ran)
             if starved:
-                self._idle, self._since = False, now
+                self._idle, self._since, self._times = False, now, ran_and_waited(pid)
                 self._may_idle = _set_policy(pid, os.SCHED_BATCH)
                 return self._may_idle
         return True

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 WAITING_COMMANDS = 256
 WAITING_NOTICES = 4096
+STOP_SECONDS = 15.0
 
 Command = Callable[[Message], Message]
 
@@ -35,7 +36,7 @@ class Desk(threading.Thread):
     ) -> None:
         super().__init__(name="desk")
         self._socket, self._status, self._commands, self._pipeline = socket, status, commands, pipeline
-        self._subscribers = Subscribers()
+        self._subscribers, self._working = Subscribers(), threading.Lock()
         self._asked: queue.SimpleQueue[tuple[Envelope | None, Message]] = queue.SimpleQueue()
         self._done: deque[tuple[Envelope, Outcome]] = deque()
         self._notices: deque[tuple[str, float | None, Result, bool, bool]] = deque(maxlen=WAITING_NOTICES)
@@ -63,6 +64,8 @@ class Desk(threading.Thread):
         self._asked.put((None, {"op": op}))
 
     def stop(self) -> None:
+        """A reload that is under way finishes first, or its learner would outlive the daemon."""
+        self._working.acquire(timeout=STOP_SECONDS)
         self._stopping = True
         os.eventfd_write(self._bell, 1)
         self.join()
@@ -95,7 +98,8 @@ class Desk(threading.Thread):
             envelope, header = self._asked.get()
             outcome: Outcome
             try:
-                outcome = self._commands[header["op"]](header)
+                with self._working:
+                    outcome = self._commands[header["op"]](header)
             except Exception as error:
                 outcome = as_refusal(error)
                 if envelope is None:

@@ -45,6 +45,11 @@ class Admission:
             self._drop(self._remove(longest))
         return True
 
+    @property
+    def has_backlog(self) -> bool:
+        """Whether any camera is sending without waiting for its answers."""
+        return self.frames > PIPELINE_WINDOW and any(len(queue) > PIPELINE_WINDOW for queue in self._queues.values())
+
     def take(self, stale_before: float) -> Request:
         """The next camera's oldest frame that is still fresh. Its newest is answered however late."""
         camera, queue = self._queues.popitem(last=False)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import psutil
 
+from edgetailor.control.telemetry import ran_and_waited
+
 LEAST_WAIT_SECONDS = 0.05
 
 
@@ -19,12 +21,12 @@ class HomeCore:
         with suppress(OSError):
             names = Path("/proc/self/task").glob("*/comm")
             self._threads += [int(name.parent.name) for name in names if name.read_text().startswith("ZMQbg/IO")]
-            self._times = self._ran_and_waited()
+            self._times = ran_and_waited(self._serving)
             self._move(psutil.Process().cpu_num())
 
     def leave_if_crowded(self) -> None:
         with suppress(OSError):
-            (ran_before, waited_before), self._times = self._times, self._ran_and_waited()
+            (ran_before, waited_before), self._times = self._times, ran_and_waited(self._serving)
             loads = psutil.cpu_percent(percpu=True)
             if self._times[1] - waited_before > max(LEAST_WAIT_SECONDS, self._times[0] - ran_before):
                 others = [core for core in self._allowed if core != self._core]
@@ -34,7 +36,3 @@ class HomeCore:
         self._core = core
         for thread in self._threads:
             os.sched_setaffinity(thread, {core})
-
-    def _ran_and_waited(self) -> tuple[float, float]:
-        ran, waited, _ = Path(f"/proc/self/task/{self._serving}/schedstat").read_text().split()
-        return int(ran) / 1e9, int(waited) / 1e9

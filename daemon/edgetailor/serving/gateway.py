@@ -76,10 +76,12 @@ class Gateway:
 
     def _answer_batch(self) -> None:
         pipeline, started = self.pipeline, time.perf_counter()
-        unanswered, jobs = self._take_batch(pipeline, started)
+        # Unless a user has set a target, senders that wait their turn get every frame answered in full.
+        hurried = pipeline.controller.given.latency_ms is not None or self._waiting.has_backlog
+        unanswered, jobs = self._take_batch(pipeline, started, hurried)
         shrink_to = pipeline.spec.height if pipeline.spec.layout is Layout.RGB else 0
         try:
-            for position, result in pipeline.answer(jobs, time.perf_counter()) if jobs else ():
+            for position, result in pipeline.answer(jobs, time.perf_counter(), hurried) if jobs else ():
                 unanswered.pop(position)(dict(zip(result._fields, result, strict=True), shrink_to=shrink_to))
         except Exception as error:
             for respond in unanswered.values():
@@ -87,10 +89,10 @@ class Gateway:
         if rest := pipeline.controller.rest_share:
             time.sleep(min(1.0, rest * (time.perf_counter() - started)))
 
-    def _take_batch(self, pipeline: Pipeline, started: float) -> tuple[dict[int, Respond], list[Job]]:
+    def _take_batch(self, pipeline: Pipeline, started: float, hurried: bool) -> tuple[dict[int, Respond], list[Job]]:
         """Only from what is already waiting."""
         controller = pipeline.controller
-        stale_before, spent = started - controller.longest_wait, 0.0
+        stale_before, spent = started - controller.longest_wait if hurried else 0.0, 0.0
         allowed = min(BATCH_SECONDS, controller.seconds_allowed / 10)
         responds: dict[int, Respond] = {}
         jobs: list[Job] = []

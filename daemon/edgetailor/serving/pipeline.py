@@ -66,8 +66,11 @@ class Pipeline:
         self._frame_ids = frame_ids or itertools.count()
         self._exits, self._cut_short = [0] * len(manifest.stages), 0
 
-    def answer(self, jobs: Sequence[Job], now: float) -> Iterator[tuple[int, Result]]:
-        """Each job's position and result, as soon as it is known. The books are done once the caller has sent it."""
+    def answer(self, jobs: Sequence[Job], now: float, hurried: bool = False) -> Iterator[tuple[int, Result]]:
+        """Each job's position and result, as soon as it is known. The books are done once the caller has sent it.
+
+        The latency target bears on the answers only if `hurried`.
+        """
         cameras = [self.cameras.get(job.camera, now) for job in jobs]
         batches: dict[int, tuple[Model, list[int]]] = {}
         for position, camera in enumerate(cameras):
@@ -75,8 +78,8 @@ class Pipeline:
             batches.setdefault(id(model.stages), (model, []))[1].append(position)
 
         controller = self.controller
-        thresholds, binding = controller.thresholds(now - min(job.arrived for job in jobs), now)
-        allowed = math.inf if self._simulated else controller.seconds_allowed
+        thresholds, binding = controller.thresholds(now - min(job.arrived for job in jobs) if hurried else 0.0, now)
+        allowed = controller.seconds_allowed if hurried else math.inf
         for model, positions in batches.values():
             terms = [
                 Terms(min(jobs[p].deadline, jobs[p].arrived + allowed), cameras[p].rarity() if binding else None)
