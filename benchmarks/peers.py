@@ -17,7 +17,6 @@ import cv2
 import imagezmq
 import mosec
 import numpy as np
-import onnxruntime
 
 from edgetailor_client import Client
 from edgetailor_models.preprocess import InputSpec
@@ -32,6 +31,8 @@ Connect = Callable[[], Classify]  # it can be sent to another process
 
 class Network:
     def __init__(self, graph: Path, spec: InputSpec) -> None:
+        import onnxruntime  # after `sessions` has switched its telemetry off
+
         self.session, self.spec = onnxruntime.InferenceSession(graph, single_threaded()), spec
 
     def answer(self, frames: list) -> list[bytes]:

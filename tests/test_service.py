@@ -144,10 +144,12 @@ def test_only_listed_keys_get_in_and_a_camera_is_no_operator(bundle, field, tmp_
 
 def test_a_loopback_port_takes_frames_but_commands_stay_private(bundle, field, short_path, monkeypatch):
     monkeypatch.setenv("HOME", str(short_path))
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
     with running_daemon(bundle.path, *FROZEN, endpoint=f"tcp://localhost:{(port := free_port())}") as client:
         assert client.classify(field.images[0]).class_id == field.labels[0]
         assert (short_path / f".edgetailor/port-{port}.control").stat().st_mode & 0o077 == 0
         socket.create_server(("127.0.0.1", port + 1)).close()
+    assert [each.name for each in short_path.iterdir()] == [".edgetailor"]  # no library keeps a device ID
 
 
 def test_doctor_names_each_fix(frozen, tmp_path):

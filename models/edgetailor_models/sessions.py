@@ -1,8 +1,12 @@
 """ONNX Runtime sessions for graphs that take their weights by name."""
 
+import os
 from typing import Any
 
 from edgetailor_models.bundle import Weights
+
+# Its official builds send usage reports to their maker, unless told not to before they load.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def single_threaded() -> Any:
