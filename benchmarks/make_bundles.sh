@@ -11,6 +11,10 @@ edgetailor import "$reference" --arch resnet20 --data "$data/cifar10/train" \
 edgetailor import "$weights/mafdnet-cifar10.safetensors" --arch mafdnet --data "$data/cifar10/train" \
     --mean 0.49,0.481,0.447 --std 0.247,0.244,0.264 --out "$out/mafdnet"
 
+# From: edgetailor train DATA/cifar10/train --arch mafdnet-fast --epochs 16 --mirror --distillation; edgetailor export --weights
+edgetailor import "$weights/mafdnet-fast-cifar10.safetensors" --arch mafdnet-fast --data "$data/cifar10/train" \
+    --mean 0.492,0.484,0.448 --std 0.248,0.244,0.263 --out "$out/fast"
+
 # From: edgetailor train DATA/digits/mnist-train --arch resnet20 --no-exits --epochs 4; edgetailor export --weights
 edgetailor import "$weights/resnet20-mnist.safetensors" --arch resnet20 --data "$data/digits/mnist-train" \
     --mean 0.131 --std 0.29 --out "$out/digits"

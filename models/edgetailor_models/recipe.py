@@ -56,9 +56,7 @@ def choose_recipe(
     epochs = epochs or _within(SCRATCH_EPOCHS, SCRATCH_IMAGES / images)
     large = survey.layout is Layout.RGB and size >= LEAST_PHOTO_SIDE
     augmentation = "shifts and gain" if survey.layout.is_series else "crops and lighting" if large else "shifts"
-    settings: dict[str, Any] = {"distillation": arch == "mafdnet-fast"}
-    settings |= {name: value for name, value in given.items() if value is not None}
-    return Recipe(arch, epochs, size, augmentation, pretrained=pretrained, **settings)
+    return Recipe(arch, epochs, size, augmentation, pretrained=pretrained, **given)
 
 
 def _within(limits: tuple[int, int], value: float) -> int:

@@ -28,9 +28,7 @@ def train(
     ] = None,
     mirror: Annotated[bool, Option(help="Flip images at random. Wrong for text and road signs.")] = False,
     exits: Annotated[bool, Option(help="Attach early exits to a backbone. MAFDNet always has its own.")] = True,
-    distillation: Annotated[
-        bool | None, Option(help="Early exits also learn from the last.", show_default=CHOSEN)
-    ] = None,
+    distillation: Annotated[bool, Option(help="Early exits also learn from the last.")] = False,
     fusion_loss: Annotated[bool, Option(help="MAFDNet's eq. 5.")] = True,
     content_loss: Annotated[bool, Option(help="MAFDNet's eq. 6 to 8.")] = True,
     seed: Annotated[int, Option(min=0, max=2**32)] = 0,
