@@ -118,14 +118,12 @@ def recall(bundle: Bundle, stream: Stream) -> None:
 
 def flood(endpoint: str, frames: np.ndarray, fps: float) -> list[tuple[float, float | None]]:
     """When each frame was due, and how old its result was; None if it was dropped."""
-    record, waiting = [], deque()
+    record, waiting, count = [], deque(), int(fps * OVERLOAD_SECONDS)
     with Client(endpoint) as client:
         start = time.monotonic()
-        for number, frame in enumerate(
-            paced(itertools.islice(itertools.cycle(frames), int(fps * OVERLOAD_SECONDS)), fps)
-        ):
+        for number, frame in enumerate(paced(itertools.islice(itertools.cycle(frames), count), fps)):
             waiting.append((number / fps, client.submit(frame, "flood")))
-            while waiting and waiting[0][1].done():
+            while waiting and (number == count - 1 or waiting[0][1].done()):
                 due, pending = waiting.popleft()
                 record.append((due, None if isinstance(pending.outcome(), Dropped) else time.monotonic() - start - due))
     return record

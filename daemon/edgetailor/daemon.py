@@ -25,7 +25,7 @@ from edgetailor.state.files import hold_lock, make_folder
 from edgetailor.state.labels import LabelStore
 from edgetailor_client.endpoints import home_folder
 from edgetailor_client.protocol import Message
-from edgetailor_models.allocator import keep_freed_memory
+from edgetailor_models.allocator import keep_freed_memory, release_freed_memory
 from edgetailor_models.bundle import Bundle
 from edgetailor_models.errors import UserError
 
@@ -69,6 +69,7 @@ class Daemon:
         for thread in (self._desk, self._sensors, threading.Thread(target=self._watch, name="watch", daemon=True)):
             thread.start()
         self._core = HomeCore()
+        release_freed_memory()
         gc.freeze()  # a full collection over everything imported would stall a frame for tens of milliseconds
         log.info("serving %s on %s", self._bundle_path, self.deployment.config.serving.endpoint)
         self._notifier.send("READY=1")

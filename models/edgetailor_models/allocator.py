@@ -1,16 +1,21 @@
-"""Spares a process the page faults of handing large buffers back to the kernel, only to ask for them again."""
+"""When a process hands freed memory back to the kernel. Taking it again costs a page fault for every 4 kB."""
 
 import ctypes
-import os
 
-TRIM_THRESHOLD, MMAP_THRESHOLD, ARENA_MAX = -1, -3, -8
+TRIM_THRESHOLD, MMAP_THRESHOLD, MMAP_MAX, ARENA_MAX = -1, -3, -4, -8
+LARGEST_MMAP_THRESHOLD = 32 * 2**20
+LIBC = ctypes.CDLL(None)  # only glibc has these calls
 
 
-def keep_freed_memory(most_bytes: int = 2**31 - 1) -> None:
-    libc = ctypes.CDLL(None)
-    if hasattr(libc, "mallopt"):  # glibc alone has it
-        for option, value in {TRIM_THRESHOLD: most_bytes, MMAP_THRESHOLD: most_bytes, ARENA_MAX: 1}.items():
-            libc.mallopt(option, value)
-    # MAFDNet has more shapes of convolution than oneDNN remembers by default.
-    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(cache, "8192")
+def keep_freed_memory(most_bytes: int | None = None) -> None:
+    if most_bytes is None:
+        options = {TRIM_THRESHOLD: 2**31 - 1, MMAP_MAX: 0}
+    else:
+        options = {TRIM_THRESHOLD: most_bytes, MMAP_THRESHOLD: min(most_bytes, LARGEST_MMAP_THRESHOLD), ARENA_MAX: 1}
+    for option, value in options.items() if hasattr(LIBC, "mallopt") else ():
+        LIBC.mallopt(option, value)
+
+
+def release_freed_memory() -> None:
+    if hasattr(LIBC, "malloc_trim"):
+        LIBC.malloc_trim(0)

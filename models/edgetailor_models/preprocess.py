@@ -59,6 +59,8 @@ class Framing(BaseModel):
         """Raises BadFrame, naming what the model takes."""
         if self.layout is not Layout.RGB:
             return self._from_readings(values)
+        if values.shape == self.shape and values.dtype == self.dtype:
+            return values
         if values.ndim < 2 or values.shape[2:] not in ((3,), (1,), ()) or not values.size:
             raise BadFrame(f"shape {values.shape} is not an image's; give (height, width, 3) or (height, width)")
         pixels = _as_bytes(values)
@@ -124,7 +126,8 @@ class InputSpec(Framing):
 
     @cached_property
     def _scale_and_shift(self) -> tuple[np.ndarray, np.ndarray]:
-        mean, std = np.array([self.mean, self.std], np.float32)[..., None, None]
+        """At a frame's full size, since broadcasting takes NumPy longer than the sums do."""
+        mean, std = np.tile(np.array([self.mean, self.std], np.float32)[:, None, :, None, None], self.shape[:2])
         return 1 / (255 * std), -mean / std
 
     def normalise(self, frames: np.ndarray) -> np.ndarray:

@@ -12,8 +12,8 @@ LEAST_NEIGHBOUR_CORRELATION = 0.12  # four standard deviations above what noise 
 
 def is_blank(image: np.ndarray) -> bool:
     """Whether a (3, H, W) picture is flat or noise. A network may give either the very features of a class."""
-    pixels = (image[0] + image[1] + image[2]).ravel()
-    pixels -= pixels.sum() / len(pixels)
+    pixels = np.add.reduce(image).ravel()
+    pixels -= float(np.add.reduce(pixels)) / len(pixels)
     return float(pixels[1:].dot(pixels[:-1])) < LEAST_NEIGHBOUR_CORRELATION * float(pixels.dot(pixels)) + 1e-3
 
 

@@ -58,6 +58,9 @@ class Objective(nn.Module):
 class Trainer:
     def __init__(self, network: StagedNetwork, data: Labelled, spec: InputSpec, recipe: Recipe) -> None:
         keep_freed_memory()
+        # MAFDNet has more shapes of convolution than oneDNN remembers by default.
+        for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(cache, "8192")
         self.data, self.spec, self.recipe = data, spec, recipe
         self.rank, self.processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
         cuda = torch.cuda.is_available()

@@ -1,6 +1,7 @@
 """Terminal output in which users' text stays text."""
 
 from collections.abc import Iterable
+from unicodedata import combining, east_asian_width
 
 from edgetailor_client.text import printable
 
@@ -10,19 +11,26 @@ def say(text: str = "") -> None:
 
 
 def print_table(header: list[str], rows: Iterable[Iterable[object]], text_columns: int = 1) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
+    """Without rich, which would take a sixth of the time that `status` may."""
+    lines = [
+        [f"{cell:.1f}" if isinstance(cell, float) else printable(str(cell)) for cell in row] for row in (header, *rows)
+    ]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    print()
+    for line in (lines[0], ["-" * width for width in widths], *lines[1:]):
+        gaps = [" " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True)]
+        print(
+            *(
+                cell + gap if index < text_columns else gap + cell
+                for index, (cell, gap) in enumerate(zip(line, gaps, strict=True))
+            ),
+            sep="  ",
+        )
+    print()
 
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for index, title in enumerate(header):
-        table.add_column(printable(title), justify="left" if index < text_columns else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*(f"{cell:.1f}" if isinstance(cell, float) else printable(str(cell)) for cell in row))
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 200
-    console.print(table)
+
+def _width(text: str) -> int:
+    return sum(2 if east_asian_width(character) in "WF" else not combining(character) for character in text)
 
 
 def millions(macs: float) -> str:

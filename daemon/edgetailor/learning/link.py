@@ -17,7 +17,7 @@ from edgetailor.control.telemetry import memory_mb
 from edgetailor.learning.pacing import Gauge, Pacer
 from edgetailor.learning.priority import Priority
 from edgetailor.serving.exchange import Exchange
-from edgetailor_models.allocator import keep_freed_memory
+from edgetailor_models.allocator import keep_freed_memory, release_freed_memory
 from edgetailor_models.bundle import Bundle
 from edgetailor_models.errors import UserError
 
@@ -166,6 +166,8 @@ def _learn(connection: Connection, gauge: Gauge, path: Any, manifest: Any, confi
         signal.signal(number, signal.SIG_IGN)
     Priority.start()
     keep_freed_memory(KEPT_FREE_BYTES)
+    # Batches come in ever new sizes, so oneDNN would only hoard the kernels that it builds for each.
+    os.environ.update(ONEDNN_PRIMITIVE_CACHE_CAPACITY="256", LRU_CACHE_CAPACITY="256")
     with suppress(EOFError, ConnectionError):
         memories = connection.recv()
         from edgetailor.learning.learner import Learner  # torch loads only in this process
@@ -180,4 +182,6 @@ def _learn(connection: Connection, gauge: Gauge, path: Any, manifest: Any, confi
             learner.recall(memories.pop())
         connection.send(learner.report())
         while True:
-            connection.send(learner.step(connection.recv()))
+            connection.send(report := learner.step(connection.recv()))
+            if report.events and not report.work_waiting:
+                release_freed_memory()

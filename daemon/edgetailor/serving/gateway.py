@@ -35,9 +35,9 @@ class Gateway:
 
     def run(self, on_turn: Callable[[float], None]) -> None:
         while not self.stopping:
-            if not self._waiting.frames and not self._read_arrived():
-                self._await_message()
             self._read_arrived()
+            if not self._waiting.frames:
+                self._await_message()
             if self._waiting.frames:
                 self._answer_batch()
             on_turn(self._last_read)
@@ -56,7 +56,7 @@ class Gateway:
             pass
         self._last_read = time.perf_counter()
 
-    def _read_arrived(self) -> bool:
+    def _read_arrived(self) -> None:
         reads, started = 0, time.perf_counter()
         for inlet in self._inlets:
             limit = reads + READS_A_TURN
@@ -64,7 +64,6 @@ class Gateway:
                 self._admit(inlet, inlet.socket.recv())
                 reads += 1
         self._last_read = started
-        return reads > 0
 
     def _admit(self, inlet: Inlet, first: bytes) -> None:
         respond, check = inlet.read(first)

@@ -19,10 +19,10 @@ class SteadyFilter:
 
     def update(self, odds: np.ndarray) -> int:
         likelihood = odds + SLIP
-        expected = self._belief * self._stickiness + (1 - self._stickiness) / len(odds)
-        evidence = float(expected.dot(likelihood))
-        stayed = self._stickiness * float(self._belief.dot(likelihood)) / evidence
-        self._belief = expected * likelihood / evidence
-        moved = self._stickiness + STICKINESS_RATE * (stayed - self._stickiness)
+        staying, fresh = self._stickiness, (1 - self._stickiness) / len(odds)
+        stayed = staying * float(self._belief.dot(likelihood))
+        evidence = stayed + fresh * sum(likelihood.tolist())
+        self._belief = (self._belief * (staying / evidence) + fresh / evidence) * likelihood
+        moved = self._stickiness + STICKINESS_RATE * (stayed / evidence - self._stickiness)
         self._stickiness = min(max(moved, STICKINESS_RANGE[0]), STICKINESS_RANGE[1])
         return int(self._belief.argmax())

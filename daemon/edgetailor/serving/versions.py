@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from edgetailor.serving.engine import Engine, Stage
+from edgetailor_models.allocator import release_freed_memory
 from edgetailor_models.bundle import Weights
 
 KEPT_VERSIONS = 4
@@ -58,3 +59,4 @@ class Versions:
             model = Model(live, self._engine.compile(live.weights) if live.number else self.initial.stages)
         self._latest = max([self._latest, *(version.number for version in history)])
         lineage.model, lineage.history = model, deque(history, KEPT_VERSIONS)
+        release_freed_memory()  # building the stages takes several times what they keep
