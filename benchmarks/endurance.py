@@ -27,7 +27,7 @@ from edgetailor_models.bundle import Bundle
 from tables import print_markdown
 
 KILLS = 200
-LONG_LIFE_EVERY = 20  # lives long enough for the learner to make new versions
+LONG_LIFE_EVERY = 40  # lives long enough for the learner to make new versions
 SOAK_FRAMES = 1_000_000
 SWAPS = 200
 MALFORMED = 100_000
@@ -47,6 +47,16 @@ def usage(status: dict) -> list[object]:
 USAGE = ["Serving, MB", "Learner, MB", "Descriptors", "Threads"]
 
 
+def adapt(endpoint: str, frames: np.ndarray) -> None:
+    """Until the camera has had two more versions."""
+    with Client(endpoint) as client:
+        seen = set()
+        for frame in paced(frames, 100):
+            seen.add(client.classify(frame).model_version)
+            if len(seen - {0}) > 2:
+                return
+
+
 def kills(bundle: Bundle, stream: Stream) -> None:
     """An operator labels without pause, and now and then rolls back, which writes the versions at once."""
     rng, acknowledged, counts = np.random.default_rng(0), {}, Counter()
@@ -60,16 +70,17 @@ def kills(bundle: Bundle, stream: Stream) -> None:
                     status, version = client.status(), client.classify(next(frames)).model_version
                 counts["unsound"] += bool(status["problems"]) or status["state"]["labels"] < len(acknowledged)
                 counts["adapted"] += version > 0
-                long_life = life % LONG_LIFE_EVERY == 0
-                threading.Timer(rng.uniform(0, 0.25) + 9 * long_life, os.killpg, (daemon.pid, 9)).start()
+                if long_life := life % LONG_LIFE_EVERY == 0:
+                    adapt(endpoint, stream.images[stream.condition == life // LONG_LIFE_EVERY % 8])
+                threading.Timer(rng.uniform(0, 2 if long_life else 0.25), os.killpg, (daemon.pid, 9)).start()
                 with suppress(Timeout), Client(endpoint, timeout=0.3) as client:
-                    for frame in paced(frames, 200 if long_life else 1e6):
-                        result = client.classify(frame)
-                        if not long_life:
-                            client.correct(result.frame_id, result.label)
-                            acknowledged[result.frame_id] = result.label
-                            if rng.random() < 0.002 and result.model_version:
-                                client.command("rollback")
+                    for frame in frames:
+                        result = client.classify(frame, "labelled")
+                        client.correct(result.frame_id, result.label)
+                        acknowledged[result.frame_id] = result.label
+                        if version and rng.random() < 0.003:
+                            client.command("rollback", camera="default")
+                            version = 0
             partial = [*state.rglob("*.partial")]
             counts["writing"] += bool(partial)
             for file in partial:
@@ -197,7 +208,7 @@ def garbage(bundle: Bundle, stream: Stream) -> None:
                 1000 * slowest,
             ]
         )
-        for mode, side in [("1", 30_000), ("RGBA", 7990)]:
+        for mode, side in [("1", 30_000), ("RGBA", 7990), ("RGBA", 5990)]:
             bomb, sent = as_file(Image.new(mode, (side, side)), "PNG"), time.perf_counter()
             outcome = client.submit(bomb).outcome()
             rows.append(

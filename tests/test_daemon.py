@@ -12,6 +12,7 @@ from pathlib import Path
 
 import msgpack
 import numpy as np
+import psutil
 import pytest
 import zmq
 
@@ -238,3 +239,13 @@ def test_a_stream_of_slow_frames_loses_none_by_default(frozen, field):
     photo = encoded(field.images[0].repeat(100, 0).repeat(100, 1), compress_level=1)
     results = list(frozen.stream([photo] * 12))
     assert {(type(each), each.cut_short, each.class_id) for each in results} == {(sdk.Result, False, field.labels[0])}
+
+
+def test_a_bomb_under_a_memory_cap_is_refused_and_serving_goes_on(bundle, field):
+    bomb = encoded(np.zeros((5000, 5000, 4), np.uint8), compress_level=1)
+    with running_daemon(bundle.path, "--method", "frozen") as client:
+        daemon = psutil.Process(client.status()["pid"])
+        daemon.rlimit(psutil.RLIMIT_AS, (daemon.memory_info().vms + 40_000_000,) * 2)
+        with pytest.raises(sdk.TooLarge, match="memory"):
+            client.classify(bomb)
+        assert client.classify(field.images[0]).class_id == field.labels[0]

@@ -148,3 +148,9 @@ def test_shrinking_in_the_client_changes_no_pixel(height, width, channels):
 def test_a_frame_shrunk_for_another_model_is_not_answered():
     with pytest.raises(StaleShrink):
         received(PICTURE, shrink_to=16)
+
+
+@pytest.mark.parametrize("shape", [(1301, 1100), (40, 30000)])
+def test_a_file_converted_in_bands_equals_its_array(shape):
+    picture = np.asarray(Image.fromarray(PICTURE).resize(shape[::-1], Image.Resampling.NEAREST))
+    np.testing.assert_array_equal(received(encoded(picture, compress_level=1)), received(picture))

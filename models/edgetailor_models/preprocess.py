@@ -18,6 +18,7 @@ from edgetailor_client.shrinking import REDUCING_GAP, average_rows, row_factor
 from edgetailor_models.layout import Layout
 
 FITTING_VALUES = 6_000_000
+BAND_PIXELS = 2**20
 
 # What Pillow raises on a damaged file.
 DECODING_ERRORS = (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError)
@@ -53,7 +54,14 @@ class Framing(BaseModel):
     def from_image(self, image: Image.Image) -> np.ndarray:
         image.draft(None, (self.width * REDUCING_GAP, self.height * REDUCING_GAP))
         ImageOps.exif_transpose(image, in_place=True)
-        return self.from_array(pixels_of(image))
+        if self.layout is not Layout.RGB or image.width * image.height <= BAND_PIXELS:
+            return self.from_array(pixels_of(image))
+        # In bands, or converting a large image would take three more copies of it.
+        factor = row_factor(image.height, self.height)
+        rows = factor * max(1, BAND_PIXELS // (image.width * factor))
+        boxes = ((0, top, image.width, min(top + rows, image.height)) for top in range(0, image.height, rows))
+        bands = [average_rows(_as_bytes(pixels_of(image.crop(box))), factor) for box in boxes]
+        return self.from_averaged_rows(np.concatenate(bands), image.height / factor)
 
     def from_array(self, values: np.ndarray) -> np.ndarray:
         """Raises BadFrame, naming what the model takes."""

@@ -16,6 +16,7 @@ from edgetailor_models.preprocess import DECODING_ERRORS, Framing
 DTYPE_NAMES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "int64", "float32", "float64")
 DTYPES = {name: np.dtype(name).newbyteorder("<") for name in DTYPE_NAMES}
 MAX_SIDE = 65536
+MAX_PNG_PIXELS = 36_000_000  # unlike a JPEG it must be decoded at full size, and a small file can hold a huge one
 
 # Pillow warns of images that are refused below anyway, and of odd metadata. A warning a frame would flood the log.
 warnings.filterwarnings("ignore", module="PIL")
@@ -70,7 +71,7 @@ def _finish_shrinking(pixels: np.ndarray, shrunk: object, framing: Framing) -> n
 def _decode_file(payload: bytes | memoryview, framing: Framing) -> np.ndarray:
     try:
         with Image.open(io.BytesIO(payload), formats=("JPEG", "PNG")) as image:
-            _check_size(*image.size)
+            _check_size(*image.size, MAX_PNG_PIXELS if image.format == "PNG" else MAX_PIXELS)
             return framing.from_image(image)
     except Image.DecompressionBombError as error:
         raise TooLarge(f"the image is far over the limit of {MAX_PIXELS:,} pixels") from error
@@ -80,6 +81,6 @@ def _decode_file(payload: bytes | memoryview, framing: Framing) -> np.ndarray:
         raise UndecodableImage(f"cannot decode the image: {error}") from error
 
 
-def _check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
-        raise TooLarge(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} a side")
+def _check_size(width: int, height: int, most: int = MAX_PIXELS) -> None:
+    if width * height > most or max(width, height) > MAX_SIDE:
+        raise TooLarge(f"{width}x{height} is over the limit of {most:,} pixels, or {MAX_SIDE:,} a side")

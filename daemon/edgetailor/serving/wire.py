@@ -6,7 +6,7 @@ from collections.abc import Collection
 import zmq
 
 from edgetailor.serving.admission import Outcome
-from edgetailor_client.errors import BadMessage, EdgetailorError, InternalError, Refused, UnsupportedVersion
+from edgetailor_client.errors import BadMessage, EdgetailorError, InternalError, Refused, TooLarge, UnsupportedVersion
 from edgetailor_client.protocol import MAX_HEADER_BYTES, VERSION, Message, pack_error, pack_reply, unpack
 from edgetailor_models.errors import UserError
 
@@ -61,6 +61,9 @@ class Envelope:
 def as_refusal(error: BaseException) -> EdgetailorError:
     if isinstance(error, EdgetailorError):
         return error
+    if isinstance(error, MemoryError):
+        error.__traceback__ = None  # it holds on to whatever filled the memory, and the reply needs some
+        return TooLarge("the daemon has too little memory for this; send a smaller frame")
     if isinstance(error, UserError):
         return Refused(str(error))
     log.error("a request failed", exc_info=error)
