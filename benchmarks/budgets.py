@@ -66,6 +66,8 @@ def learner(bundle: Bundle, stream: Stream) -> None:
 
 def holding(bundle: Bundle, stream: Stream) -> None:
     macs, rows = np.array([stage.macs for stage in bundle.manifest.stages]), []
+    unadapted = Replay(bundle, Config(learning=Learning(method="frozen"), budget=Budget(**BUDGET)))
+    frozen = columns(map(unadapted.step, stream.images))["class_id"] == stream.labels
     with running_daemon(
         bundle.path, settings="[budget]\n" + "\n".join(f"{name} = {value}" for name, value in BUDGET.items())
     ) as client:
@@ -85,10 +87,11 @@ def holding(bundle: Bundle, stream: Stream) -> None:
                     condition + 1,
                     *(f"{share:.1%}" for share in shares),
                     top1,
+                    100 * frozen[during].mean(),
                     after["event_counts"].get("updated", 0) - before["event_counts"].get("updated", 0),
                 ]
             )
-    header = ["Condition", "Cost, of budget", "Learner, of budget", "Frames in time", "Top-1", "Updates"]
+    header = ["Condition", "Cost, of budget", "Learner, of budget", "Frames in time", "Top-1", "Frozen", "Updates"]
     print_markdown(f"Under {BUDGET}", header, rows)
 
 
@@ -151,7 +154,7 @@ def overload(bundle: Bundle, stream: Stream) -> None:
                 1000 * np.nanquantile(age[part], 0.99)
                 for part in (due < OVERLOAD_SECONDS / 2, due >= OVERLOAD_SECONDS / 2)
             ]
-            counted = client.status()["refused"]["dropped"]
+            counted = client.status()["cameras"]["flood"]["dropped_frames"]
         rows.append(
             [
                 target or "default",
@@ -220,7 +223,9 @@ def footprint(bundle: Bundle, stream: Stream) -> None:
                 time.sleep(0.2)
             round_trips(client, stream.images[:1500])
             resident, learning = daemon.memory_info().rss / 1e6, client.status()["memory_mb"]["learner"]
-            time.sleep(6)
+            spent = None
+            while spent != (spent := client.status()["learner"]["macs"]):
+                time.sleep(6)
             family = [daemon, *daemon.children()]
             before = sum(sum(each.cpu_times()[:2]) for each in family)
             time.sleep(10)

@@ -12,6 +12,7 @@ import numpy as np
 
 from edgetailor.launch import running_daemon
 from edgetailor.replay import read_stream
+from edgetailor.serving.engine import open_engine
 from edgetailor_models.bundle import Bundle
 from feeds import as_jpeg, enlarged
 from peers import PROCESSES, Classify, Connect, connect_edgetailor, start_hub, start_mosec
@@ -41,6 +42,13 @@ def race(servers: dict[str, Connect], frames: list) -> dict[str, np.ndarray]:
         for start in range(0, len(frames), size)
     ]
     return {name: np.concatenate([turn[name] for turn in turns]).T for name in servers}
+
+
+def network_alone(bundle: Bundle) -> Classify:
+    """The first stage in this process, on the engine that serves."""
+    stage, spec = open_engine("auto", bundle).compile({})[0], bundle.manifest.input
+    image = spec.normalise(bundle.samples("check").images[:1])
+    return lambda frame: len(stage({"image": image}))
 
 
 def one_of_several(connect: Connect, frames: list, start: float) -> tuple[float, np.ndarray]:
@@ -77,7 +85,8 @@ def measure(bundle: Bundle, graph: Path, name: str, frames: list, labels: np.nda
             "hub": start_hub(stack, graph, spec, isinstance(frames[0], bytes)),
             "mosec": start_mosec(stack, graph, spec, batch=1),
         }
-        results = race(servers | ({"empty": start_hub(stack, None, spec)} if small else {}), frames)
+        baselines = {"empty": start_hub(stack, None, spec), "network": partial(network_alone, bundle)}
+        results = race(servers | (baselines if small else {}), frames)
         status, mean = client.status(), {server: times.mean() for server, (times, _) in results.items()}
         label = [f"{bundle.manifest.arch}, {status['model']['engine']}", name]
         times = [f"{mean[server]:.2f} ({np.quantile(results[server][0], 0.99):.2f})" for server in servers]
@@ -87,10 +96,9 @@ def measure(bundle: Bundle, graph: Path, name: str, frames: list, labels: np.nda
         if not small:
             return
         if len(bundle.manifest.stages) == 1:
-            inside, network = status["latency_ms"]["p50"], status["budget"]["stage_ms"][0]
-            whole, empty = (np.median(results[server][0]) for server in ("edgetailor", "empty"))
+            whole, network, empty = (np.median(results[each][0]) for each in ("edgetailor", "network", "empty"))
             rows["overhead"].append(
-                [*label, *(f"{value:.3f}" for value in (whole, inside, network, inside - network, empty))]
+                [*label, *(f"{each:.2f}" for each in (whole, network, empty, whole - network - empty))]
             )
         found = crowd(servers | {"batching": start_mosec(stack, graph, spec, CLIENTS)}, frames, labels)
         ours, *peers = (rate for rate, _ in found.values())
@@ -133,10 +141,9 @@ def main() -> None:
         "Model",
         "Frames",
         "Round trip",
-        "In the daemon",
         "Network alone",
-        "Daemon's overhead",
         "Empty imagezmq trip",
+        "The rest",
     ]
     print_markdown("Medians in ms", header, rows["overhead"])
 

@@ -15,7 +15,7 @@ from edgetailor.replay import Replay
 from edgetailor.serving.admission import MOST_BYTES, Admission, Request
 from edgetailor.serving.cameras import IDLE_SECONDS, Cameras
 from edgetailor_client import Client, Dropped, Refused, Result
-from support import FROZEN, edgetailor, eventually, filmed, problems
+from support import FROZEN, adapt, edgetailor, eventually, filmed, problems
 
 NO_LEARNING = Learning(method="frozen")
 
@@ -52,12 +52,12 @@ def test_thresholds_fall_only_while_the_budget_binds(bundle):
 
 def test_a_growing_wait_costs_learning_then_depth_then_frames(bundle):
     controller = controller_for(bundle, latency_ms=100, learner_macs_per_second=1000)
-    waits = np.arange(0, 0.1, 0.001)
+    waits = np.arange(0, 0.1, 0.00001)
     lowered, allowance = zip(
         *((controller.thresholds(w, 0)[1], controller.learner_allowance(0)) for w in waits), strict=True
     )
     assert allowance[0] == 1000 and allowance[-1] == 100
-    assert allowance.index(100) <= lowered.index(True) < np.argmax(waits > controller.longest_wait)
+    assert allowance.index(100) < lowered.index(True) < np.argmax(waits > controller.longest_wait)
     assert controller.learner_allowance(60) == pytest.approx(1000)
 
 
@@ -197,3 +197,14 @@ def test_budgets_change_while_running_and_overload_is_told_and_counted(bundle, f
         dropped = sum(isinstance(each, Dropped) for each in outcomes)
         assert dropped + sum(isinstance(each, Result) for each in outcomes) == 3000 and isinstance(outcomes[-1], Result)
         assert client.status()["refused"]["dropped"] == dropped > 0
+
+
+def test_a_throttled_learner_leaves_no_weights_in_service_that_it_cannot_watch(bundle, field):
+    fog = filmed(field, "fog", 200)[0]
+    with running_daemon(bundle.path) as client:
+        adapt(client, fog)
+        client.command("budget", set={"learner_macs_per_second": 1e8})
+        list(client.stream(filmed(field, "night", 60)[0], "door"))
+        eventually(lambda: client.classify(fog[0], "gate").model_version == 0)
+        client.command("budget", set={"learner_macs_per_second": None})
+        eventually(lambda: client.classify(fog[0], "gate").model_version > 0)

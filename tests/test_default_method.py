@@ -126,7 +126,7 @@ def test_an_audit_rolls_back_weights_that_have_turned_bad(replay, field):
 
 def test_labels_teach_what_statistics_cannot(bundle, field):
     """In this condition the operator wants every 7 called a 1. One label in ten is wrong."""
-    frames, labels = filmed(field, "night", 1600)
+    frames, labels = filmed(field, "night", 2500)
     wanted = np.where(labels == 7, 1, labels)
     replay, rng = Replay(bundle, Config()), np.random.default_rng(0)
     answers = []

@@ -63,9 +63,8 @@ def test_each_engine_serves_two_versions_in_turn_as_torch_would(engine, bundle, 
     for stages, each in versions * 2:
         load_weights(network, bundle.weights | each)
         served, exact = logits_of(stages, spec.normalise(data.images)), run_all_exits(network, spec, data).logits
-        np.testing.assert_allclose(
-            softmax(served, -1), softmax(exact, -1), atol=0.08 if engine.name == "int8" else 1e-4
-        )
+        moved = np.abs(softmax(served, -1) - softmax(exact, -1)).sum(-1).mean() / 2
+        assert moved < (0.04 if engine.name == "int8" else 1e-5)
 
 
 def test_a_batch_shrinks_and_gives_each_frame_the_answer_it_gets_alone(engine, bundle, field):

@@ -31,6 +31,10 @@ LARGEST_BATCH = 128
 LARGE_IMAGE_BATCH = 32
 FEWEST_STEPS_AN_EPOCH = 16
 
+# MAFDNet has more shapes of convolution than oneDNN remembers by default. It reads these at its first convolution.
+for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(cache, "8192")
+
 # Called after each step with the epochs done so far and the batch's loss.
 OnStep = Callable[[float, float], None]
 
@@ -58,9 +62,6 @@ class Objective(nn.Module):
 class Trainer:
     def __init__(self, network: StagedNetwork, data: Labelled, spec: InputSpec, recipe: Recipe) -> None:
         keep_freed_memory()
-        # MAFDNet has more shapes of convolution than oneDNN remembers by default.
-        for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-            os.environ.setdefault(cache, "8192")
         self.data, self.spec, self.recipe = data, spec, recipe
         self.rank, self.processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
         cuda = torch.cuda.is_available()

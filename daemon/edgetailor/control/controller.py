@@ -27,7 +27,8 @@ WAIT_FOR_EACH_STEP = 0.18
 FREE_WAIT = 0.06
 LONGEST_WAIT = 0.6
 CUT_SHORT_AT = 0.85
-QUEUE_MEMORY_SECONDS = 2.0
+QUEUE_MEMORY_SECONDS = 1.0
+QUEUE_RATE = 0.05
 HEAT_A_SECOND = (0.2, -0.05)  # while over a ceiling, and while clear of it
 CLEAR_BY = 0.97
 MOST_HEAT = 3.0
@@ -64,8 +65,10 @@ class Controller:
     def thresholds(self, waited: float, now: float) -> tuple[list[float], bool]:
         """For a batch whose oldest frame has waited this long, and whether a budget has lowered them."""
         queueing = (1000 * waited / self._latency_ms - FREE_WAIT) / WAIT_FOR_EACH_STEP
-        if queueing > 0 and queueing > self._recent_queueing(now):
-            self._queue_pressure, self._queue_pressure_at = min(queueing, 3.0), now
+        if queueing > 0:  # smoothed, so that one stall doesn't hold the learner back for seconds
+            recent = self._recent_queueing(now)
+            self._queue_pressure = recent + QUEUE_RATE * max(0.0, min(queueing, 3.0) - recent)
+            self._queue_pressure_at = now
         depth_given_up = max(self._debt / (DEBT_LIMIT_FRAMES * self._aim), queueing - 1, self._heat - 1, 0.0)
         self._rung = min(int(depth_given_up * len(self._ladder)), len(self._ladder) - 1)
         return self._ladder[self._rung], self._rung > 0

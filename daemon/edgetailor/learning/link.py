@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -27,6 +28,7 @@ DELIVERY_SECONDS = 0.04
 IDLE_DELIVERY_SECONDS = 0.2
 RESTART_SECONDS = (1.0, 600.0)
 STALL_SHOWN_SECONDS = 10.0
+LONGEST_UNWATCHED_SECONDS = 1.5
 LONGEST_START_SECONDS = 600.0
 KEPT_FREE_BYTES = 64 * 2**20
 PROCESSES = multiprocessing.get_context("spawn")
@@ -92,6 +94,9 @@ class LearnerLink(threading.Thread):
             self._rate, self._sampled = (gauge.spent - self._sampled[1]) / (now - self._sampled[0]), (now, gauge.spent)
         if (pid := self.pid) is None:
             return
+        since, throttled = self._busy_since, controller.given.learner_macs_per_second and not self._exchange.paused
+        if throttled and self._state == "running" and since is not None and now - since > LONGEST_UNWATCHED_SECONDS:
+            self._exchange.pipeline.unwatched = True
         used = memory_mb(os.getpid()) + memory_mb(pid)
         if used > controller.memory_mb:
             self._kill(f"with it the daemon took {used:.0f} MB, over memory_mb = {controller.memory_mb:.0f}")
@@ -147,6 +152,11 @@ class LearnerLink(threading.Thread):
         while not self._stopping.wait(DELIVERY_SECONDS if time.monotonic() - news_at < 5 else IDLE_DELIVERY_SECONDS):
             if exchange.has_news or not process.is_alive():
                 self._converse(connection, exchange.delivery(news_at := time.monotonic()))
+            if exchange.pipeline.unwatched:
+                # It first looks at what it missed. If a condition has ended, its next job withdraws the weights.
+                before = exchange.conditions()
+                self._converse(connection, replace(exchange.delivery(time.monotonic()), may_work=False))
+                exchange.pipeline.unwatched = exchange.conditions() != before
         if self._wants_memories:
             exchange.wanted_memories.extend(name for name in exchange.lineages() if exchange.frames_of(name))
             self._converse(connection, exchange.delivery(time.monotonic()))

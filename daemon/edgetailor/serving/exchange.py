@@ -50,6 +50,9 @@ class Exchange:
         cameras = self.pipeline.cameras.by_name.copy()
         return {None: self.pipeline.versions.shared, **{name: camera.lineage for name, camera in cameras.items()}}
 
+    def conditions(self) -> dict[str, str]:
+        return {name: camera["condition"] for name, camera in self._report.cameras.items()}
+
     def frames_of(self, name: str | None) -> int:
         camera = self.pipeline.cameras.by_name.get(name or "")
         return camera.frames if camera else self.pipeline.frames

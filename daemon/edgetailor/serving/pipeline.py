@@ -59,6 +59,7 @@ class Pipeline:
             manifest, config.budget, stage_seconds or time_stages(self.versions.initial.stages, blank)
         )
         self.listener: Listener | None = None
+        self.unwatched = False  # while the learner can't see a condition end, cameras' own weights are not safe
         self.recent: deque[Served] = self._ring(*CORRECTABLE)
         self.unlearned: deque[Served] = self._ring(*UNLEARNED)
         self._geometry = [ClassGeometry.stored(bundle.statistics, exit) for exit in range(len(manifest.stages))]
@@ -74,7 +75,7 @@ class Pipeline:
         cameras = [self.cameras.get(job.camera, now) for job in jobs]
         batches: dict[int, tuple[Model, list[int]]] = {}
         for position, camera in enumerate(cameras):
-            model = self.versions.serving(camera.lineage)
+            model = self.versions.serving(self.versions.shared if self.unwatched else camera.lineage)
             batches.setdefault(id(model.stages), (model, []))[1].append(position)
 
         controller = self.controller

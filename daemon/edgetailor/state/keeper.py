@@ -10,6 +10,7 @@ from edgetailor.serving.exchange import Exchange
 from edgetailor.serving.versions import Version
 from edgetailor.state.records import pack_record, unpack_record
 from edgetailor.state.shelf import MEMORY, VERSIONS, Shelf
+from edgetailor_models.allocator import release_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -120,6 +121,7 @@ class Keeper(threading.Thread):
         if self.bytes_written > written:
             self._saved = {camera: version for camera, version in self._saved.items() if camera in lineages}
             self._shelf.trim(self._exchange.pipeline.cameras.limit + SPARE_CAMERAS)
+            release_freed_memory()
 
     def _affords(self, size: int, reserve: float, despite_cap: bool) -> bool:
         affords = despite_cap or self._in_hand - size - 4096 >= reserve * self._most_in_hand
