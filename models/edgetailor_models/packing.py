@@ -17,7 +17,7 @@ from edgetailor_models.labelled import Labelled
 from edgetailor_models.layout import Layout
 from edgetailor_models.preprocess import InputSpec
 from edgetailor_models.quantising import quantise_stages
-from edgetailor_models.sessions import open_session
+from edgetailor_models.sessions import OnnxStage, open_session
 from edgetailor_models.staged import IMAGE, StagedNetwork, norm_inputs
 from edgetailor_models.strangeness import ClassGeometry
 
@@ -71,14 +71,11 @@ def probability_shift(
     data: Labelled,
 ) -> float:
     """Between the graphs and the network, at the exit where they differ most. It needs fewer images than top-1."""
-    sessions = [open_session(graph, weights, index) for index, graph in enumerate(graphs)]
+    runnable = [OnnxStage(open_session(graph, weights, index), stages[index]) for index, graph in enumerate(graphs)]
     logits = []
     for frame in data.images:
         carry = {IMAGE: spec.normalise(frame[None])}
-        for session, stage in zip(sessions, stages, strict=True):
-            own, *written = session.run(["logits", *stage.writes], {name: carry[name] for name in stage.reads})
-            carry.update(zip(stage.writes, written, strict=True))
-            logits.append(own[0])
+        logits += [stage(carry)[0][0] for stage in runnable]
     served = torch.from_numpy(np.reshape(logits, (len(data.labels), len(stages), -1))).transpose(0, 1)
     exact = torch.from_numpy(run_all_exits(network, spec, data).logits)
     return float((served.softmax(2) - exact.softmax(2)).abs().sum(2).mean(1).max()) / 2

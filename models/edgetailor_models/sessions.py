@@ -3,10 +3,23 @@
 import os
 from typing import Any
 
-from edgetailor_models.bundle import Weights
+import numpy as np
+
+from edgetailor_models.bundle import StageSpec, Weights
 
 # Its official builds send usage reports to their maker, unless told not to before they load.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
+class OnnxStage:
+    def __init__(self, session: Any, spec: StageSpec) -> None:
+        self._session, self._reads, self._writes = session, spec.reads, spec.writes
+        self._outputs = ["logits", "features", *spec.writes]
+
+    def __call__(self, carry: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        logits, features, *written = self._session.run(self._outputs, {name: carry[name] for name in self._reads})
+        carry.update(zip(self._writes, written, strict=True))
+        return logits, features
 
 
 def single_threaded() -> Any:

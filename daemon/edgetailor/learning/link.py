@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from edgetailor.config import Config
@@ -19,7 +20,7 @@ from edgetailor.learning.pacing import Gauge, Pacer
 from edgetailor.learning.priority import Priority
 from edgetailor.serving.exchange import Exchange
 from edgetailor_models.allocator import keep_freed_memory, release_freed_memory
-from edgetailor_models.bundle import Bundle
+from edgetailor_models.bundle import Bundle, Manifest
 from edgetailor_models.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -170,7 +171,7 @@ class LearnerLink(threading.Thread):
         self._exchange.apply(report)
 
 
-def _learn(connection: Connection, gauge: Gauge, path: Any, manifest: Any, config: Config, cuda: bool) -> None:
+def _learn(connection: Connection, gauge: Gauge, path: Path, manifest: Manifest, config: Config, cuda: bool) -> None:
     # Ctrl-C and `systemctl stop` reach the whole group. The daemon decides when we stop.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)

@@ -57,12 +57,12 @@ class Gateway:
         self._last_read = time.perf_counter()
 
     def _read_arrived(self) -> None:
-        reads, started = 0, time.perf_counter()
+        started = time.perf_counter()
         for inlet in self._inlets:
-            limit = reads + READS_A_TURN
-            while reads < limit and inlet.socket.get(EVENTS) & READABLE and self._waiting.make_room():  # type: ignore[operator]
+            for _ in range(READS_A_TURN):
+                if not (inlet.socket.get(EVENTS) & READABLE and self._waiting.make_room()):  # type: ignore[operator]
+                    break
                 self._admit(inlet, inlet.socket.recv())
-                reads += 1
         self._last_read = started
 
     def _admit(self, inlet: Inlet, first: bytes) -> None:

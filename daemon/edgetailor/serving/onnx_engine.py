@@ -1,23 +1,7 @@
 """The CPU engine: one ONNX Runtime session a stage, in int8 or float32."""
 
-from typing import Any
-
-import numpy as np
-
-from edgetailor.serving.engine import Carry
-from edgetailor_models.bundle import Bundle, StageSpec, Weights, graph_name
-from edgetailor_models.sessions import open_session
-
-
-class OnnxStage:
-    def __init__(self, session: Any, spec: StageSpec) -> None:
-        self._session, self._reads, self._writes = session, spec.reads, spec.writes
-        self._outputs = ["logits", "features", *spec.writes]
-
-    def __call__(self, carry: Carry) -> tuple[np.ndarray, np.ndarray]:
-        logits, features, *written = self._session.run(self._outputs, {name: carry[name] for name in self._reads})
-        carry.update(zip(self._writes, written, strict=True))
-        return logits, features
+from edgetailor_models.bundle import Bundle, Weights, graph_name
+from edgetailor_models.sessions import OnnxStage, open_session
 
 
 class OnnxEngine:
