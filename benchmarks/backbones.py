@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from edgetailor.evaluating.replay import read_stream
 from edgetailor.method import Method
-from edgetailor.replay import read_stream
-from edgetailor_models.building import train_bundle
 from edgetailor_models.bundle import Bundle
-from edgetailor_models.folders import read_files, training_files
-from edgetailor_models.recipe import choose_recipe
-from edgetailor_models.scores import score
-from edgetailor_models.survey import survey
+from edgetailor_models.data.folders import read_files, training_files
+from edgetailor_models.data.survey import survey
+from edgetailor_models.runtime.scores import score
+from edgetailor_models.training.building import train_bundle
+from edgetailor_models.training.recipe import choose_recipe
 from tables import print_markdown
 from trials import start_replay
 

@@ -14,8 +14,8 @@ import numpy as np
 import psutil
 
 from edgetailor.config import Budget, Config, Learning
+from edgetailor.evaluating.replay import Replay, Stream, columns, read_stream
 from edgetailor.launch import paced, running_daemon
-from edgetailor.replay import Replay, Stream, columns, read_stream
 from edgetailor_client import Client, Dropped, Result
 from edgetailor_models.bundle import Bundle
 from tables import print_markdown

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from edgetailor.learning.messages import Sighting
+from edgetailor.evaluating.replay import read_stream
+from edgetailor.learning.metered import MeteredModel
 from edgetailor.learning.objectives import class_balance
 from edgetailor.learning.paper import BATCH, PaperMethod
-from edgetailor.learning.workbench import Workbench
-from edgetailor.replay import read_stream
+from edgetailor.messages import Sighting
 from edgetailor_models.bundle import Bundle
 from tables import print_markdown
 from trials import start_replay
@@ -65,30 +65,30 @@ def read_domains(files: list[Path], classes: list[str], most: int) -> tuple[list
 
 
 @torch.no_grad()
-def answers(bench: Workbench, frames: np.ndarray) -> np.ndarray:
-    spent = bench.macs
+def answers(model: MeteredModel, frames: np.ndarray) -> np.ndarray:
+    spent = model.macs
     found = [
-        bench.forward(frames[start : start + BATCH])[-1].logits.argmax(1) for start in range(0, len(frames), BATCH)
+        model.forward(frames[start : start + BATCH])[-1].logits.argmax(1) for start in range(0, len(frames), BATCH)
     ]
-    bench.macs = spent
+    model.macs = spent
     return np.concatenate(found)
 
 
 def run(bundle: Bundle, name: str, taught: list[Domain], tested: list[Domain]) -> list[object]:
     """Mean top-1 after the last domain, and just after each; then G multiply-adds a step."""
-    bench, steps, fresh = Workbench(bundle), 0, []
-    method = METHODS[name] and METHODS[name](bench)
-    bench.macs = 0
+    model, steps, fresh = MeteredModel(bundle), 0, []
+    method = METHODS[name] and METHODS[name](model)
+    model.macs = 0
     for (frames, labels), (test_frames, test_labels) in zip(taught, tested, strict=True):
         for start in range(0, len(frames) - BATCH + 1, BATCH) if method else ():
             batch = frames[start : start + BATCH]
-            classes = labels[start : start + BATCH] if "TRUE" in name else answers(bench, batch)
+            classes = labels[start : start + BATCH] if "TRUE" in name else answers(model, batch)
             method.observe([Sighting(0, "", frame, each) for frame, each in zip(batch, classes, strict=True)])
             method.work()
             steps += 1
-        fresh.append(np.mean(answers(bench, test_frames) == test_labels))
-    final = [np.mean(answers(bench, frames) == labels) for frames, labels in tested]
-    return [100 * np.mean(final), 100 * np.mean(fresh), f"{bench.macs / max(1, steps) / 1e9:.2f}"]
+        fresh.append(np.mean(answers(model, test_frames) == test_labels))
+    final = [np.mean(answers(model, frames) == labels) for frames, labels in tested]
+    return [100 * np.mean(final), 100 * np.mean(fresh), f"{model.macs / max(1, steps) / 1e9:.2f}"]
 
 
 def run_default(bundle: Bundle, taught: list[Domain], tested: list[Domain]) -> list[object]:

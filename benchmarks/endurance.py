@@ -19,8 +19,8 @@ import zmq
 from PIL import Image
 
 from budgets import round_trips
+from edgetailor.evaluating.replay import Stream, read_stream
 from edgetailor.launch import paced, running_daemon
-from edgetailor.replay import Stream, read_stream
 from edgetailor.state.labels import LabelStore
 from edgetailor_client import Client, EdgetailorError, Result, Timeout
 from edgetailor_models.bundle import Bundle

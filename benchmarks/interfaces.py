@@ -15,8 +15,8 @@ import numpy as np
 import zmq
 from PIL import Image
 
+from edgetailor.evaluating.replay import read_stream
 from edgetailor.launch import running_daemon
-from edgetailor.replay import read_stream
 from edgetailor_client import Client
 from edgetailor_client.aio import AsyncClient
 from edgetailor_models.bundle import Bundle

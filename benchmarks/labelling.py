@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from edgetailor.replay import Stream, read_stream
+from edgetailor.evaluating.replay import Stream, read_stream
 from edgetailor_models.bundle import Bundle
-from edgetailor_models.scores import Scores, score
+from edgetailor_models.runtime.scores import Scores, score
 from tables import print_markdown
 from trials import start_replay
 

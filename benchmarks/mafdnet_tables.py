@@ -8,18 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
-from edgetailor_models.architectures import network_of, usual_size
-from edgetailor_models.building import new_network, read_splits
 from edgetailor_models.bundle import Bundle
-from edgetailor_models.calibration import RATES, exit_shares, exits_taken, thresholds_for
-from edgetailor_models.evaluation import run_all_exits
-from edgetailor_models.folders import read_folder, scoring_folder, training_files
-from edgetailor_models.graphs import stage_costs
-from edgetailor_models.labelled import Labelled
-from edgetailor_models.preprocess import Framing, InputSpec
-from edgetailor_models.recipe import Recipe
-from edgetailor_models.staged import StagedNetwork
-from edgetailor_models.training import Trainer
+from edgetailor_models.data.folders import read_folder, scoring_folder, training_files
+from edgetailor_models.data.labelled import Labelled
+from edgetailor_models.data.preprocess import Framing, InputSpec
+from edgetailor_models.export.calibration import RATES, exit_shares, exits_taken, thresholds_for
+from edgetailor_models.export.graphs import stage_costs
+from edgetailor_models.networks.architectures import network_of, usual_size
+from edgetailor_models.networks.evaluation import run_all_exits
+from edgetailor_models.networks.staged import StagedNetwork
+from edgetailor_models.training.building import new_network, read_splits
+from edgetailor_models.training.loop import Trainer
+from edgetailor_models.training.recipe import Recipe
 from tables import print_markdown
 
 

@@ -19,8 +19,8 @@ import mosec
 import numpy as np
 
 from edgetailor_client import Client
-from edgetailor_models.preprocess import InputSpec
-from edgetailor_models.sessions import single_threaded
+from edgetailor_models.data.preprocess import InputSpec
+from edgetailor_models.runtime.sessions import single_threaded
 
 PROCESSES = multiprocessing.get_context("spawn")
 SENDERS: list[imagezmq.ImageSender] = []  # collecting one can hang in its context's destructor

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
+from edgetailor.evaluating.replay import read_stream
 from edgetailor.launch import running_daemon
-from edgetailor.replay import read_stream
-from edgetailor.serving.engine import open_engine
+from edgetailor.serving.engines.engine import open_engine
 from edgetailor_models.bundle import Bundle
 from feeds import as_jpeg, enlarged
 from peers import PROCESSES, Classify, Connect, connect_edgetailor, start_hub, start_mosec

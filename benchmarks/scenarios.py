@@ -9,11 +9,11 @@ import psutil
 from PIL import Image
 from scipy import ndimage
 
+from edgetailor.evaluating.replay import Stream, read_stream
 from edgetailor.launch import paced, running_daemon
 from edgetailor.method import Method
-from edgetailor.replay import Stream, read_stream
 from edgetailor_models.bundle import Bundle
-from edgetailor_models.scores import score
+from edgetailor_models.runtime.scores import score
 from tables import print_markdown
 from trials import start_replay
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from edgetailor_models.building import new_network
-from edgetailor_models.labelled import Labelled
-from edgetailor_models.preprocess import Framing, InputSpec
-from edgetailor_models.recipe import Recipe
-from edgetailor_models.training import LARGEST_BATCH, Trainer
+from edgetailor_models.data.labelled import Labelled
+from edgetailor_models.data.preprocess import Framing, InputSpec
+from edgetailor_models.training.building import new_network
+from edgetailor_models.training.loop import LARGEST_BATCH, Trainer
+from edgetailor_models.training.recipe import Recipe
 from tables import print_markdown
 
 STEPS = 16

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from edgetailor.launch import paced, running_daemon
-from edgetailor_models.folders import files_by_class
+from edgetailor_models.data.folders import files_by_class
 from tables import print_markdown
 
 

@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from edgetailor.config import Config, Learning
+from edgetailor.evaluating.replay import DEFAULT_FPS, Replay, columns, read_stream
 from edgetailor.learning.learner import Learner
 from edgetailor.learning.tailor import Parts
 from edgetailor.method import Method
-from edgetailor.replay import DEFAULT_FPS, Replay, columns, read_stream
 from edgetailor_models.bundle import Bundle
-from edgetailor_models.scores import Scores, score
+from edgetailor_models.runtime.scores import Scores, score
 
 LABELLED_SHARE = 0.01
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from edgetailor.method import Method
-from edgetailor_models.building import train_bundle
-from edgetailor_models.folders import read_folder
-from edgetailor_models.labelled import Labelled
-from edgetailor_models.preprocess import Framing
-from edgetailor_models.recipe import Recipe
+from edgetailor_models.data.folders import read_folder
+from edgetailor_models.data.labelled import Labelled
+from edgetailor_models.data.preprocess import Framing
+from edgetailor_models.training.building import train_bundle
+from edgetailor_models.training.recipe import Recipe
 from tables import print_markdown
 from trials import start_replay
 

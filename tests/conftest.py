@@ -9,9 +9,9 @@ from PIL import Image
 
 from edgetailor.demo_feed import digits
 from edgetailor.launch import running_daemon
-from edgetailor_models.building import train_bundle
-from edgetailor_models.preprocess import Framing
-from edgetailor_models.recipe import Recipe
+from edgetailor_models.data.preprocess import Framing
+from edgetailor_models.training.building import train_bundle
+from edgetailor_models.training.recipe import Recipe
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

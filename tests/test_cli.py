@@ -10,9 +10,9 @@ import onnxruntime
 import pytest
 
 from edgetailor.config import Config, load_config
-from edgetailor_models.architectures import network_of
 from edgetailor_models.bundle import Bundle
-from edgetailor_models.evaluation import run_all_exits
+from edgetailor_models.networks.architectures import network_of
+from edgetailor_models.networks.evaluation import run_all_exits
 from support import ROOT, assert_refused, edgetailor, filmed
 
 

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from edgetailor.config import Budget, Config, Learning, Serving
 from edgetailor.control.controller import Controller
 from edgetailor.control.telemetry import Readings, read_jetson_stats, read_sysfs
+from edgetailor.evaluating.replay import Replay
 from edgetailor.launch import running_daemon
-from edgetailor.learning import pacing
-from edgetailor.replay import Replay
-from edgetailor.serving.admission import MOST_BYTES, Admission, Request
+from edgetailor.learning.process import pacing
 from edgetailor.serving.cameras import IDLE_SECONDS, Cameras
+from edgetailor.serving.transport.admission import MOST_BYTES, Admission, Request
 from edgetailor_client import Client, Dropped, Refused, Result
 from support import FROZEN, adapt, edgetailor, eventually, filmed, problems
 

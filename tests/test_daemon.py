@@ -19,9 +19,9 @@ import zmq
 import edgetailor_client as sdk
 from edgetailor.launch import paced, running_daemon
 from edgetailor_client import Client
-from edgetailor_models.architectures import network_of
-from edgetailor_models.calibration import exits_taken
-from edgetailor_models.evaluation import run_all_exits
+from edgetailor_models.export.calibration import exits_taken
+from edgetailor_models.networks.architectures import network_of
+from edgetailor_models.networks.evaluation import run_all_exits
 from support import assert_refused, edgetailor, encoded, eventually, filmed
 
 GOOD = {"v": 1, "id": 7, "op": "classify", "format": "rgb", "shape": [2, 2, 3], "dtype": "uint8"}

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from edgetailor.config import Config, Learning
+from edgetailor.evaluating.replay import Replay, columns
 from edgetailor.learning.conditions import Condition
 from edgetailor.learning.default import DefaultMethod
 from edgetailor.learning.guard import Evidence, Guard, Reader
-from edgetailor.learning.messages import Correction
+from edgetailor.learning.metered import MeteredModel
 from edgetailor.learning.tailor import Parts
-from edgetailor.learning.workbench import Workbench
-from edgetailor.replay import Replay, columns
+from edgetailor.messages import Correction
 from support import filmed
 
 FROZEN = Config(learning=Learning(method="frozen"))
@@ -141,16 +141,16 @@ def test_labels_teach_what_statistics_cannot(bundle, field):
 
 
 def test_the_guard_names_what_is_wrong_with_an_update(bundle, field):
-    bench = Workbench(bundle)
-    guard = Guard(Reader(bench), Evidence(field.images[:32], field.images[32:40], field.labels[32:40]))
-    unlabelled = Guard(Reader(bench), Evidence(field.images[:32], field.images[:0], field.labels[:0]))
+    model = MeteredModel(bundle)
+    guard = Guard(Reader(model), Evidence(field.images[:32], field.images[32:40], field.labels[32:40]))
+    unlabelled = Guard(Reader(model), Evidence(field.images[:32], field.images[:0], field.labels[:0]))
     collapsed = {CLASSIFIER_BIAS: np.eye(10, dtype=np.float32)[0] * 99}
     blurred = {name: 9 * value for name, value in bundle.weights.items() if name.endswith("scales.0.1.running_var")}
     assert "not finite" in guard.judge({CLASSIFIER_BIAS: np.full(10, np.nan, np.float32)}).objection
     assert "labelled frames" in guard.judge(collapsed).objection
     assert "held-back" in unlabelled.judge(blurred, live=True).objection
     assert unlabelled.judge({}).objection and not unlabelled.judge({}, live=True).objection
-    tailor = DefaultMethod(bench, Parts())._tailor
+    tailor = DefaultMethod(model, Parts())._tailor
     assert [tailor.has_collapsed(Condition("", None), weights) for weights in (collapsed, {})] == [True, False]
 
 

@@ -4,13 +4,13 @@ import torch
 from scipy.special import softmax
 
 from edgetailor.serving.cascade import Terms, run_cascade
-from edgetailor.serving.engine import open_engine
-from edgetailor.serving.onnx_engine import OnnxEngine
-from edgetailor_models import packing
-from edgetailor_models.architectures import build_network, load_weights, network_of
-from edgetailor_models.calibration import NEVER
+from edgetailor.serving.engines.engine import open_engine
+from edgetailor.serving.engines.onnx_engine import OnnxEngine
 from edgetailor_models.errors import UserError
-from edgetailor_models.evaluation import run_all_exits
+from edgetailor_models.export import packing
+from edgetailor_models.export.calibration import NEVER
+from edgetailor_models.networks.architectures import build_network, load_weights, network_of
+from edgetailor_models.networks.evaluation import run_all_exits
 
 MILLIONS = {"mafdnet": [13, 29, 42, 47, 56, 59], "resnet20": [41]}
 

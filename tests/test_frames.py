@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from edgetailor.serving.decoding import decode_frame
+from edgetailor.serving.transport.decoding import decode_frame
 from edgetailor_client import BadMessage, EdgetailorError
 from edgetailor_client.errors import StaleShrink
 from edgetailor_client.frames import as_array_or_file, encode_frame
 from edgetailor_client.protocol import pack_error, pack_reply, pack_request, result_of, unpack
-from edgetailor_models.folders import read_folder
-from edgetailor_models.preprocess import Framing
+from edgetailor_models.data.folders import read_folder
+from edgetailor_models.data.preprocess import Framing
 from support import encoded
 
 FRAMING = Framing.rgb(32)

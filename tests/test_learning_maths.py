@@ -7,22 +7,22 @@ from scipy import ndimage
 from torch.utils.flop_counter import FlopCounterMode
 
 from edgetailor.learning.buffers import TailBuffer
-from edgetailor.learning.centroids import sees_more_clearly, towards_centroids
 from edgetailor.learning.conditions import Condition
 from edgetailor.learning.default import DefaultMethod
-from edgetailor.learning.messages import Sighting
+from edgetailor.learning.detect.spectra import Spectra
+from edgetailor.learning.metered import MeteredModel
 from edgetailor.learning.objectives import balanced_focal_loss, class_balance, mmd
 from edgetailor.learning.paper import PaperMethod
-from edgetailor.learning.rehearsal import ridge_fit
 from edgetailor.learning.smote import balanced_batch
-from edgetailor.learning.spectra import Spectra
-from edgetailor.learning.statistics import estimate_mix, expected_moments, matched_statistics, matching
+from edgetailor.learning.stages.centroids import sees_more_clearly, towards_centroids
+from edgetailor.learning.stages.corruption import CorruptionFitter
+from edgetailor.learning.stages.rehearsal import ridge_fit
+from edgetailor.learning.stages.statistics import estimate_mix, expected_moments, matched_statistics, matching
 from edgetailor.learning.tailor import ROUNDS, Parts
-from edgetailor.learning.twin import TwinFitter
-from edgetailor.learning.workbench import Workbench
+from edgetailor.messages import Sighting
 from edgetailor.serving.steady import SteadyFilter
-from edgetailor_models.preprocess import Framing
-from edgetailor_models.strangeness import ClassGeometry
+from edgetailor_models.data.preprocess import Framing
+from edgetailor_models.runtime.ood import ClassGeometry
 
 seeds = st.integers(0, 999)
 
@@ -88,14 +88,14 @@ def test_matched_statistics_undo_a_gain_and_an_offset(seed, gain, offset):
 
 
 def test_mix_aware_statistics_do_not_mistake_one_class_for_drift(bundle, field):
-    bench, frames = Workbench(bundle), field.images[field.labels == 4]
+    model, frames = MeteredModel(bundle), field.images[field.labels == 4]
 
     def accuracy_after(mix):
-        bench.load({})
-        with matching(bench, expected_moments(bench, mix)):
-            return np.mean(bench.forward(frames)[-1].logits.argmax(1).numpy() == 4)
+        model.load({})
+        with matching(model, expected_moments(model, mix)):
+            return np.mean(model.forward(frames)[-1].logits.argmax(1).numpy() == 4)
 
-    mix = estimate_mix(bench.forward(frames)[-1].logits.softmax(1).numpy())
+    mix = estimate_mix(model.forward(frames)[-1].logits.softmax(1).numpy())
     assert accuracy_after(mix) > 0.9 > 0.5 > accuracy_after(np.full(10, 0.1))
 
 
@@ -123,7 +123,7 @@ def test_the_twin_tells_gain_from_noise_without_pairs(gain, noise):
     )
     source, others = np.split(128 + 12 * texture * rng.lognormal(0, 0.5, (500, 1, 1, 1)), [300])
     target = gain * others + rng.normal(0, noise, others.shape)
-    twin = TwinFitter(spectra, spectra.transform(source)).fit(spectra.transform(target))
+    twin = CorruptionFitter(spectra, spectra.transform(source)).fit(spectra.transform(target))
     assert np.median(twin.gain[0, spectra.is_outline]) == pytest.approx(gain, rel=0.2)
     assert np.median(twin.noise[0]) == pytest.approx(noise, abs=0.15 * noise + 0.5)
 
@@ -150,22 +150,22 @@ def test_the_serving_shortcut_for_unknown_agrees_with_the_distance(seed):
 
 
 def test_the_meter_agrees_with_torchs_flop_counter(bundle, field):
-    def default_round(bench):
-        tailor, no_labels = DefaultMethod(bench, Parts())._tailor, np.array([])
+    def default_round(model):
+        tailor, no_labels = DefaultMethod(model, Parts())._tailor, np.array([])
         practice = lambda: tailor.by_rehearsal(Condition("", None), field.images[:96], ROUNDS[-1])  # noqa: E731
         return lambda: tailor.take_steps(practice(), no_labels, no_labels)
 
-    def paper_step(bench):
-        method = PaperMethod(bench)
+    def paper_step(model):
+        method = PaperMethod(model)
         method.observe([Sighting(0, "", frame, 0, False) for frame in field.images[:32]])
         return method.work
 
     for prepare in (default_round, paper_step):
-        job = prepare(bench := Workbench(bundle))
-        bench.macs = 0
+        job = prepare(model := MeteredModel(bundle))
+        model.macs = 0
         with FlopCounterMode(display=False) as counter:
             job()
-        assert 0.98 < bench.macs / (counter.get_total_flops() / 2) < 1.15
+        assert 0.98 < model.macs / (counter.get_total_flops() / 2) < 1.15
 
 
 def test_centroids_follow_classes_that_have_moved_and_only_a_clearer_view_counts():

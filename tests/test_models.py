@@ -4,17 +4,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgetailor_models.architectures import build_network, network_of, weights_of
-from edgetailor_models.calibration import exit_shares, exits_taken, fit_ladder, thresholds_for
+from edgetailor_models.data.preprocess import Framing, InputSpec
 from edgetailor_models.errors import UserError
-from edgetailor_models.evaluation import run_all_exits
-from edgetailor_models.losses import content_loss, distillation_loss, fusion_loss
-from edgetailor_models.mafdnet import Block
-from edgetailor_models.preprocess import Framing, InputSpec
-from edgetailor_models.presets import PRESETS
-from edgetailor_models.recipe import Recipe
-from edgetailor_models.staged import IMAGE, Exit
-from edgetailor_models.training import Objective, Trainer
+from edgetailor_models.export.calibration import exit_shares, exits_taken, fit_ladder, thresholds_for
+from edgetailor_models.networks.architectures import build_network, network_of, weights_of
+from edgetailor_models.networks.evaluation import run_all_exits
+from edgetailor_models.networks.losses import content_loss, distillation_loss, fusion_loss
+from edgetailor_models.networks.mafdnet import Block
+from edgetailor_models.networks.presets import PRESETS
+from edgetailor_models.networks.staged import IMAGE, Exit
+from edgetailor_models.training.loop import Objective, Trainer
+from edgetailor_models.training.recipe import Recipe
 
 FRAMING = Framing.rgb(32)
 

@@ -13,19 +13,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgetailor.config import Config, Learning, State
+from edgetailor.evaluating.replay import Replay
 from edgetailor.launch import running_daemon
-from edgetailor.learning.messages import Event, Report
-from edgetailor.replay import Replay
-from edgetailor.state.keeper import Keeper
+from edgetailor.messages import Event, Report
+from edgetailor.state.checkpointer import Checkpointer
+from edgetailor.state.checkpoints import CheckpointStore
 from edgetailor.state.labels import Label, LabelStore
 from edgetailor.state.records import pack_record, unpack_record
-from edgetailor.state.shelf import Shelf
 from edgetailor_client import Client, Refused, Result
-from edgetailor_models.architectures import build_network
 from edgetailor_models.bundle import Bundle
+from edgetailor_models.data.preprocess import InputSpec
 from edgetailor_models.errors import UserError
-from edgetailor_models.packing import pack
-from edgetailor_models.preprocess import InputSpec
+from edgetailor_models.export.packing import pack
+from edgetailor_models.networks.architectures import build_network
 from support import FROZEN, adapt, assert_refused, edgetailor, eventually, filmed, problems
 
 
@@ -86,17 +86,17 @@ def test_a_full_label_store_refuses_and_loses_nothing(field, tmp_path):
 def test_writes_stop_at_the_hourly_cap_and_a_later_format_is_left_alone(bundle, field, tmp_path):
     replay = Replay(bundle, Config(learning=Learning(method="frozen")))
     replay.step(field.images[0], "gate")
-    keeper = Keeper(Shelf(tmp_path), replay.exchange, State(max_write_mb_per_hour=4))
+    checkpointer = Checkpointer(CheckpointStore(tmp_path), replay.exchange, State(max_write_mb_per_hour=4))
     for _ in range(12):
         replay.exchange.apply(Report([Event("gate", "updated", "", dict(bundle.weights))]))
-        keeper.save()
-    assert 0 < keeper.bytes_written <= 2e6 and keeper.status()["waiting_for_write_cap"]
+        checkpointer.save()
+    assert 0 < checkpointer.bytes_written <= 2e6 and checkpointer.status()["waiting_for_write_cap"]
     (file,) = tmp_path.glob("*.versions")
     copies = [unpack_record(each.read_bytes())["history"][-1]["number"] for each in sorted(tmp_path.iterdir())]
     assert copies[0] == copies[1] + 1
     file.write_bytes(file.read_bytes().replace(b"state 1", b"state 2", 1))
     with pytest.raises(UserError, match="later release"):
-        Keeper(Shelf(tmp_path), replay.exchange, State())
+        Checkpointer(CheckpointStore(tmp_path), replay.exchange, State())
 
 
 def test_a_restart_keeps_everything_and_the_operator_can_undo_it(bundle, adapted_state, state, fog, tmp_path):

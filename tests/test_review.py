@@ -16,9 +16,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from edgetailor.launch import paced, running_daemon
-from edgetailor.learning.messages import Sighting
 from edgetailor.learning.shortlist import Shortlist
-from edgetailor_models.folders import read_folder
+from edgetailor.messages import Sighting
+from edgetailor_models.data.folders import read_folder
 from support import edgetailor, eventually
 
 MARKUP = '<img src=x onerror="document.title=1"><b>gate'

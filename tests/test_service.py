@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from edgetailor.config import Access, Config, load_config
 from edgetailor.launch import running_daemon
 from edgetailor.operating.logs import LINES_A_WINDOW, Journal
-from edgetailor.serving.exposure import check_access
+from edgetailor.serving.transport.exposure import check_access
 from edgetailor.top.app import Top
 from edgetailor_client import Client, Forbidden, Timeout
 from edgetailor_models.errors import UserError

@@ -13,25 +13,25 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from edgetailor.config import Config, Learning
+from edgetailor.evaluating.replay import Replay, columns
 from edgetailor.launch import running_daemon
-from edgetailor.learning.statistics import expected_moments, matching
-from edgetailor.learning.workbench import Workbench
-from edgetailor.replay import Replay, columns
-from edgetailor.serving.onnx_engine import OnnxEngine
+from edgetailor.learning.metered import MeteredModel
+from edgetailor.learning.stages.statistics import expected_moments, matching
+from edgetailor.serving.engines.onnx_engine import OnnxEngine
 from edgetailor_client import BadFrame
-from edgetailor_models.architectures import SHORT_NAMES, build_network, network_of, weights_of
-from edgetailor_models.building import import_bundle, read_splits, train_bundle
 from edgetailor_models.bundle import Bundle
-from edgetailor_models.checkpoints import load_checkpoint, pretrained_network, read_checkpoint
+from edgetailor_models.data.folders import read_folder, scoring_folder, training_files
+from edgetailor_models.data.layout import Layout
+from edgetailor_models.data.preprocess import Framing
+from edgetailor_models.data.survey import Survey, survey
 from edgetailor_models.errors import UserError
-from edgetailor_models.evaluation import run_all_exits
-from edgetailor_models.folders import read_folder, scoring_folder, training_files
-from edgetailor_models.layout import Layout
-from edgetailor_models.packing import pack
-from edgetailor_models.preprocess import Framing
-from edgetailor_models.recipe import Recipe, choose_recipe
-from edgetailor_models.resnet import SmallResNet
-from edgetailor_models.survey import Survey, survey
+from edgetailor_models.export.packing import pack
+from edgetailor_models.networks.architectures import SHORT_NAMES, build_network, network_of, weights_of
+from edgetailor_models.networks.checkpoints import load_checkpoint, pretrained_network, read_checkpoint
+from edgetailor_models.networks.evaluation import run_all_exits
+from edgetailor_models.networks.resnet import SmallResNet
+from edgetailor_models.training.building import import_bundle, read_splits, train_bundle
+from edgetailor_models.training.recipe import Recipe, choose_recipe
 from support import FROZEN, encoded, filmed, free_port
 
 FRAMING = Framing.rgb(32)
@@ -143,10 +143,10 @@ def test_each_backbone_is_cut_into_stages_that_serve_and_follow_a_shift(arch, bu
     assert len(served) == 3
     np.testing.assert_allclose(served[-1], expected, atol=2e-3)
 
-    bench, faint = Workbench(packed), data.images // 2 + 100
-    clear, before = (bench.forward(frames)[0].features for frames in (data.images, faint))
-    with matching(bench, expected_moments(bench, np.full(10, 0.1))):
-        after = bench.forward(faint)[0].features
+    model, faint = MeteredModel(packed), data.images // 2 + 100
+    clear, before = (model.forward(frames)[0].features for frames in (data.images, faint))
+    with matching(model, expected_moments(model, np.full(10, 0.1))):
+        after = model.forward(faint)[0].features
     assert (after - clear).norm() < 0.8 * (before - clear).norm()
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import ndimage
 from sklearn.datasets import load_digits
 
-from edgetailor_models.labelled import Labelled
-from edgetailor_models.preprocess import Framing
+from edgetailor_models.data.labelled import Labelled
+from edgetailor_models.data.preprocess import Framing
 
 IMBALANCE = 20
 FRAMES_A_CONDITION = 900

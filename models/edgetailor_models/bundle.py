@@ -12,9 +12,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from safetensors import numpy as safetensors
 
+from edgetailor_models.data.labelled import Labelled
+from edgetailor_models.data.preprocess import InputSpec
 from edgetailor_models.errors import UserError, first_problem
-from edgetailor_models.labelled import Labelled
-from edgetailor_models.preprocess import InputSpec
 
 FORMAT = 1
 MANIFEST = "manifest.json"

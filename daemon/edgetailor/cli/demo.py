@@ -30,10 +30,10 @@ def demo(seed: Annotated[int, Option(min=0, max=2**32)] = 0) -> None:
     import torch
 
     from edgetailor.demo_feed import CONDITIONS, digits, film
-    from edgetailor_models.building import train_bundle
-    from edgetailor_models.preprocess import Framing
-    from edgetailor_models.recipe import Recipe
-    from edgetailor_models.scores import score
+    from edgetailor_models.data.preprocess import Framing
+    from edgetailor_models.runtime.scores import score
+    from edgetailor_models.training.building import train_bundle
+    from edgetailor_models.training.recipe import Recipe
 
     torch.set_num_threads(1)  # so small a model gains little from more, and on a busy machine loses much
     recipe = Recipe(ARCH, EPOCHS, seed=seed)

@@ -6,8 +6,8 @@ from typer import Option
 from edgetailor.cli.operate import ask
 from edgetailor.cli.options import BundlePath, Endpoint, KeyPath
 from edgetailor.cli.output import say
+from edgetailor_models.data.layout import Layout
 from edgetailor_models.errors import UserError
-from edgetailor_models.layout import Layout
 
 if TYPE_CHECKING:
     from edgetailor_models.bundle import Bundle
@@ -49,8 +49,8 @@ def _export_network(bundle: "Bundle", onnx: Path | None, weights: Path | None) -
     import numpy as np
     from safetensors.numpy import save
 
-    from edgetailor_models.architectures import load_weights, network_of
-    from edgetailor_models.graphs import export_whole
+    from edgetailor_models.export.graphs import export_whole
+    from edgetailor_models.networks.architectures import load_weights, network_of
 
     network, spec = network_of(bundle), bundle.manifest.input
     load_weights(network, bundle.seed)

@@ -5,11 +5,11 @@ from typer import Argument, Option
 
 from edgetailor.cli.options import ARCH_HELP, Epochs, LayoutChoice, OutPath, Size
 from edgetailor.cli.train import announce, progress_bar
+from edgetailor_models.data.layout import Layout
 from edgetailor_models.errors import UserError
-from edgetailor_models.layout import Layout
 
 if TYPE_CHECKING:
-    from edgetailor_models.preprocess import Framing, InputSpec
+    from edgetailor_models.data.preprocess import Framing, InputSpec
 
 PER_CHANNEL = "as one number or one a channel: on the 0 to 1 scale for pictures, and in a sensor's own units."
 EXIT_EPOCHS = 4
@@ -28,12 +28,12 @@ def import_(
     epochs: Epochs = None,
 ) -> None:
     """Make a bundle from trained weights."""
-    from edgetailor_models.architectures import usual_size
-    from edgetailor_models.building import import_bundle, read_splits
     from edgetailor_models.bundle import check_destination
-    from edgetailor_models.folders import training_files
-    from edgetailor_models.recipe import choose_recipe
-    from edgetailor_models.survey import survey
+    from edgetailor_models.data.folders import training_files
+    from edgetailor_models.data.survey import survey
+    from edgetailor_models.networks.architectures import usual_size
+    from edgetailor_models.training.building import import_bundle, read_splits
+    from edgetailor_models.training.recipe import choose_recipe
 
     size = size or usual_size(arch)
     check_destination(out)
@@ -50,7 +50,7 @@ def import_(
 def _input_spec(framing: "Framing", mean: str, std: str) -> "InputSpec":
     import numpy as np
 
-    from edgetailor_models.preprocess import InputSpec
+    from edgetailor_models.data.preprocess import InputSpec
 
     try:
         centre, spread = (np.broadcast_to(np.array(text.split(","), float), len(framing.low)) for text in (mean, std))

@@ -13,7 +13,7 @@ def key(
     out: Annotated[Path | None, Option(metavar="FILE", show_default="NAME.key")] = None,
 ) -> None:
     """Make a key that lets one client reach the daemon over a network."""
-    from edgetailor.serving.keyring import CAMERAS, OPERATORS, Keyring
+    from edgetailor.serving.transport.keyring import CAMERAS, OPERATORS, Keyring
 
     role, out = OPERATORS if operator else CAMERAS, out or Path(f"{name}.key")
     Keyring(keys).issue(name, role, out)

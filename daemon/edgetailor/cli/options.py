@@ -7,8 +7,8 @@ from typer import Argument, Option
 
 from edgetailor.method import Method
 from edgetailor_client import Client
+from edgetailor_models.data.layout import Layout
 from edgetailor_models.errors import UserError
-from edgetailor_models.layout import Layout
 
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A folder made by train or import.")]
 DataPath = Annotated[Path, Argument(metavar="DATA", help="A folder that holds one folder of images a class.")]

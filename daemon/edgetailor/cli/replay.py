@@ -22,9 +22,9 @@ def replay(
     from rich.progress import track
 
     from edgetailor.config import load_config
-    from edgetailor.replay import DEFAULT_FPS, Replay, columns, read_stream
+    from edgetailor.evaluating.replay import DEFAULT_FPS, Replay, columns, read_stream
     from edgetailor_models.bundle import Bundle
-    from edgetailor_models.scores import score
+    from edgetailor_models.runtime.scores import score
 
     settings = load_config(config, learning={"method": method})
     opened = Bundle.open(bundle)

@@ -26,7 +26,7 @@ def serve(
     # Before NumPy loads. Its thread pool would spin on the cores that the learner and the user's programs need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from edgetailor.config import load_config
-    from edgetailor.daemon import Daemon
+    from edgetailor.operating.daemon import Daemon
     from edgetailor.operating.logs import Journal
 
     logging.basicConfig(level=logging.INFO, handlers=[Journal()])

@@ -10,8 +10,8 @@ from edgetailor.cli.output import millions, say
 
 if TYPE_CHECKING:
     from edgetailor_models.bundle import Bundle
-    from edgetailor_models.recipe import Recipe
-    from edgetailor_models.training import OnStep
+    from edgetailor_models.training.loop import OnStep
+    from edgetailor_models.training.recipe import Recipe
 
 CHOSEN = "chosen to suit the data"
 
@@ -34,11 +34,11 @@ def train(
     seed: Annotated[int, Option(min=0, max=2**32)] = 0,
 ) -> None:
     """Train a network on folders of images or sensor arrays. Repeat the command to resume an interrupted run."""
-    from edgetailor_models.building import read_splits, train_bundle
     from edgetailor_models.bundle import check_destination
-    from edgetailor_models.folders import training_files
-    from edgetailor_models.recipe import choose_recipe
-    from edgetailor_models.survey import survey
+    from edgetailor_models.data.folders import training_files
+    from edgetailor_models.data.survey import survey
+    from edgetailor_models.training.building import read_splits, train_bundle
+    from edgetailor_models.training.recipe import choose_recipe
 
     check_destination(out)
     files, held_out = training_files(data)

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.special import softmax
 
 from edgetailor.config import EngineName
-from edgetailor.serving.engine import open_engine
+from edgetailor.serving.engines.engine import open_engine
 from edgetailor_models.bundle import Bundle
-from edgetailor_models.calibration import exits_taken
-from edgetailor_models.labelled import Labelled
-from edgetailor_models.scores import score
+from edgetailor_models.data.labelled import Labelled
+from edgetailor_models.export.calibration import exits_taken
+from edgetailor_models.runtime.scores import score
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from edgetailor.learning.drift import Profile
-from edgetailor.learning.steps import Examples, Practice
-from edgetailor.learning.twin import Twin
+from edgetailor.learning.detect.profile import Profile
+from edgetailor.learning.stages.corruption import Corruption
+from edgetailor.learning.stages.steps import Examples, Practice
 from edgetailor_models.bundle import Weights
 
 
@@ -21,7 +21,7 @@ class Condition:
     retry_at: float = math.inf  # pictures; the last round is repeated if it failed, or saw too few classes
     weights: Weights = field(default_factory=dict)  # the best that passed the guard
     rehearsed: Weights = field(default_factory=dict)  # what the next rehearsal starts from
-    twin: Twin | None = None
+    twin: Corruption | None = None
     practice: Practice | None = None
     leaning: np.ndarray | float = 0.0  # what `weights` add to the logits for the class mix
     newest_label: int = -1  # the frame of the last label that it has learned from

@@ -5,26 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from edgetailor.learning.coach import Coach
-from edgetailor.learning.drift import Profile
-from edgetailor.learning.messages import Correction, Event, Order, Sighting
-from edgetailor.learning.scenes import Sample, Scenes
-from edgetailor.learning.spectra import Spectra
+from edgetailor.learning.detect.detector import Tracker
+from edgetailor.learning.detect.duplicates import Sample, Scenes
+from edgetailor.learning.detect.profile import Profile
+from edgetailor.learning.detect.spectra import Spectra
+from edgetailor.learning.metered import MeteredModel
+from edgetailor.learning.policy import Coach
 from edgetailor.learning.tailor import Parts, Tailor
-from edgetailor.learning.tracker import Tracker
-from edgetailor.learning.workbench import Workbench
+from edgetailor.messages import Correction, Event, Order, Sighting
 
 MOST_AWAITED_CAMERAS = 64
 
 
 class DefaultMethod:
-    def __init__(self, bench: Workbench, parts: Parts) -> None:
-        self._bench, self._parts = bench, parts
-        self._spectra = Spectra(bench.bundle.manifest.input)
-        coefficients = self._spectra.transform(bench.replay.images)
-        self._tailor = Tailor(bench, self._spectra, coefficients, parts)
+    def __init__(self, model: MeteredModel, parts: Parts) -> None:
+        self._model, self._parts = model, parts
+        self._spectra = Spectra(model.bundle.manifest.input)
+        coefficients = self._spectra.transform(model.replay.images)
+        self._tailor = Tailor(model, self._spectra, coefficients, parts)
         signatures, self._outlines = self._spectra.signatures(coefficients), self._spectra.outlines(coefficients)[0]
-        self._source = Profile.of_source(signatures.reshape(len(signatures), -1), bench.replay.labels)
+        self._source = Profile.of_source(signatures.reshape(len(signatures), -1), model.replay.labels)
         self._coaches: dict[str, Coach] = {}
 
     def observe(self, sightings: list[Sighting]) -> None:
@@ -32,7 +32,7 @@ class DefaultMethod:
             return
         spectra = self._spectra
         coefficients = spectra.transform(np.stack([sighting.frame for sighting in sightings]))
-        self._bench.spend(len(sightings) * spectra.macs)
+        self._model.spend(len(sightings) * spectra.macs)
         signatures = spectra.signatures(coefficients)
         details = zip(signatures, spectra.has_structure(signatures), *spectra.outlines(coefficients), strict=True)
         for sighting, (signature, has_structure, outline, contrast) in zip(sightings, details, strict=True):
@@ -80,15 +80,15 @@ class DefaultMethod:
 
     def status(self) -> dict[str, Any]:
         counts = [coach.tracker.buffer.counts() for coach in self._coaches.values()]
-        return {"steps": self._tailor.steps_taken, "buffer": np.sum([[0] * self._bench.classes, *counts], 0).tolist()}
+        return {"steps": self._tailor.steps_taken, "buffer": np.sum([[0] * self._model.classes, *counts], 0).tolist()}
 
     def camera_status(self) -> dict[str, dict[str, Any]]:
         return {name: coach.status() for name, coach in self._coaches.items()}
 
     def _coach(self, name: str) -> Coach:
         if name not in self._coaches:
-            tracker = Tracker(self._source, self._bench.classes, Scenes(self._outlines), self._parts.tail_buffer)
+            tracker = Tracker(self._source, self._model.classes, Scenes(self._outlines), self._parts.tail_buffer)
             self._coaches[name] = Coach(name, tracker, self._tailor)
-            if seed := self._bench.bundle.seed:
+            if seed := self._model.bundle.seed:
                 self._coaches[name].take_over(seed)
         return self._coaches[name]

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgetailor.learning.workbench import Workbench, all_finite
+from edgetailor.learning.metered import MeteredModel, all_finite
 from edgetailor_models.bundle import Weights
-from edgetailor_models.staged import Exit
-from edgetailor_models.strangeness import ClassGeometry
+from edgetailor_models.networks.staged import Exit
+from edgetailor_models.runtime.ood import ClassGeometry
 
 CONFIDENCE_WEIGHT = 1.5
 FEWEST_FOR_SPREAD = 4
@@ -31,14 +31,14 @@ class Reading(NamedTuple):
 
 
 class Reader:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
-        exits = range(len(bench.network.stages))
-        self._geometry = [ClassGeometry.stored(bench.bundle.statistics, exit) for exit in exits]
+    def __init__(self, model: MeteredModel) -> None:
+        self._model = model
+        exits = range(len(model.network.stages))
+        self._geometry = [ClassGeometry.stored(model.bundle.statistics, exit) for exit in exits]
 
     def read(self, weights: Weights, frames: np.ndarray, varied: int = 0) -> Reading:
-        self._bench.load(weights)
-        return self.interpret(self._bench.forward(frames), varied)
+        self._model.load(weights)
+        return self.interpret(self._model.forward(frames), varied)
 
     def interpret(self, exits: list[Exit], varied: int = 0) -> Reading:
         """The fit is the mean over exits, and answers are the last exit's. The first `varied` frames all differ."""

@@ -9,11 +9,11 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from edgetailor.learning.default import DefaultMethod
-from edgetailor.learning.messages import Correction, Delivery, Event, Exhibit, Order, Report, Sighting
+from edgetailor.learning.metered import MeteredModel
 from edgetailor.learning.paper import PaperMethod
 from edgetailor.learning.shortlist import Shortlist
 from edgetailor.learning.tailor import Parts
-from edgetailor.learning.workbench import Workbench
+from edgetailor.messages import Correction, Delivery, Event, Exhibit, Order, Report, Sighting
 from edgetailor.method import Method
 from edgetailor.state.records import pack_record, unpack_record
 from edgetailor_models.bundle import Bundle
@@ -34,8 +34,8 @@ class Adaptation(Protocol):
 
 
 class Learner:
-    def __init__(self, bench: Workbench, adaptation: Adaptation, keep_frames: bool = True) -> None:
-        self._bench, self._adaptation, self._keep_frames = bench, adaptation, keep_frames
+    def __init__(self, model: MeteredModel, adaptation: Adaptation, keep_frames: bool = True) -> None:
+        self._model, self._adaptation, self._keep_frames = model, adaptation, keep_frames
         self._shortlists: defaultdict[str, Shortlist] = defaultdict(Shortlist)
 
     @classmethod
@@ -51,17 +51,17 @@ class Learner:
         # One core leaves the others to serving, and makes a replay repeat exactly.
         torch.set_num_threads(1)
         threadpool_limits(1)
-        bench = Workbench(bundle, cuda)
-        adaptation = PaperMethod(bench) if method is Method.PAPER else DefaultMethod(bench, parts or Parts())
+        model = MeteredModel(bundle, cuda)
+        adaptation = PaperMethod(model) if method is Method.PAPER else DefaultMethod(model, parts or Parts())
         if pay:
-            bench.pace(pay)
-        return cls(bench, adaptation, keep_frames)
+            model.pace(pay)
+        return cls(model, adaptation, keep_frames)
 
     def step(self, delivery: Delivery) -> Report:
-        started, spent, adaptation = time.process_time(), self._bench.macs, self._adaptation
+        started, spent, adaptation = time.process_time(), self._model.macs, self._adaptation
         for order in delivery.orders:
             adaptation.obey(order)
-        sightings = [Sighting.of(served, self._bench.bundle.manifest.input) for served in delivery.served]
+        sightings = [Sighting.of(served, self._model.bundle.manifest.input) for served in delivery.served]
         adaptation.observe(sightings)
         for sighting in sightings:
             self._shortlists[sighting.camera].offer(sighting)
@@ -81,7 +81,7 @@ class Learner:
         if (shown := delivery.gallery_of) is not None:
             report.gallery = [Exhibit(sighting, None) for sighting in adaptation.buffered() if sighting.camera == shown]
             report.gallery += self._shortlists[shown].exhibits()
-        report.events, report.macs, report.cpu_seconds = events, self._bench.macs - spent, time.process_time() - started
+        report.events, report.macs, report.cpu_seconds = events, self._model.macs - spent, time.process_time() - started
         return report
 
     def recall(self, record: bytes) -> None:

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from edgetailor.learning.buffers import TailBuffer
-from edgetailor.learning.messages import Correction, Event, Order, Sighting
+from edgetailor.learning.metered import MeteredModel, all_finite
 from edgetailor.learning.objectives import balanced_focal_loss, mmd
 from edgetailor.learning.smote import balanced_batch
-from edgetailor.learning.workbench import Workbench, all_finite
-from edgetailor_models.preprocess import like
+from edgetailor.messages import Correction, Event, Order, Sighting
+from edgetailor_models.data.preprocess import like
 
 BATCH = 32
 LEARNING_RATE = 1e-4
@@ -28,24 +28,24 @@ FRAMES_THAT_TRIGGER = 64  # a shifted model may never predict a tail class
 
 
 class PaperMethod:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
+    def __init__(self, model: MeteredModel) -> None:
+        self._model = model
         self._rng = np.random.default_rng(0)
         self._recent: deque[Sighting] = deque(maxlen=BATCH)
-        self._tail = TailBuffer(TAIL_CAPACITY, bench.classes)
-        self._target_replay = TailBuffer(TARGET_REPLAY_CAPACITY, bench.classes)
-        self._shares = np.full(bench.classes, 1 / bench.classes)
+        self._tail = TailBuffer(TAIL_CAPACITY, model.classes)
+        self._target_replay = TailBuffer(TARGET_REPLAY_CAPACITY, model.classes)
+        self._shares = np.full(model.classes, 1 / model.classes)
         self._gained = self._waited = self._steps = 0
         self._cameras: dict[int, str] = {}  # of the tail buffer's frames
 
-        network = bench.network
+        network = model.network
         self._source_statistics = {name: value.clone() for name, value in network.named_buffers()}
         self._source_features = [
-            exit.features for exit in bench.forward(bench.replay.balanced_sample(SOURCE_FEATURES).images)
+            exit.features for exit in model.forward(model.replay.balanced_sample(SOURCE_FEATURES).images)
         ]
         for stage in network.stages:
             stage.requires_grad_(True).classifier.requires_grad_(False)
-        self.obey(Order(None, bench.bundle.seed, forget=False))
+        self.obey(Order(None, model.bundle.seed, forget=False))
 
     def observe(self, sightings: list[Sighting]) -> None:
         for sighting in sightings:
@@ -53,7 +53,7 @@ class PaperMethod:
             self._waited += 1
             self._shares *= 1 - SHARE_RATE
             self._shares[sighting.class_id] += SHARE_RATE
-            if self._shares[sighting.class_id] < 1 / self._bench.classes:
+            if self._shares[sighting.class_id] < 1 / self._model.classes:
                 self._tail.add(sighting.frame, sighting.class_id, sighting.frame_id)
                 self._cameras[sighting.frame_id] = sighting.camera
                 self._gained += 1
@@ -65,11 +65,11 @@ class PaperMethod:
 
     def obey(self, order: Order) -> None:
         if order.camera is None:
-            self._bench.load(order.weights)
+            self._model.load(order.weights)
             self._optimiser = self._new_optimiser()
             if order.forget:
-                self._tail = TailBuffer(TAIL_CAPACITY, self._bench.classes)
-                self._target_replay = TailBuffer(TARGET_REPLAY_CAPACITY, self._bench.classes)
+                self._tail = TailBuffer(TAIL_CAPACITY, self._model.classes)
+                self._target_replay = TailBuffer(TARGET_REPLAY_CAPACITY, self._model.classes)
 
     def memory(self, camera: str | None, with_frames: bool) -> dict[str, Any] | None:
         buffers = [buffer.entries() if with_frames else [] for buffer in (self._tail, self._target_replay)]
@@ -105,7 +105,7 @@ class PaperMethod:
         kept = self._rng.integers(BATCH)
         self._target_replay.add(like(self._recent[0].frame, frames[kept]), labels[kept])
 
-        weights = self._bench.changes()
+        weights = self._model.changes()
         if all_finite(weights):
             return [Event(None, "updated", reason, weights)]
         self.obey(Order(None, {}, forget=False))
@@ -120,7 +120,7 @@ class PaperMethod:
     _class_loss = staticmethod(balanced_focal_loss)
 
     def _new_optimiser(self) -> torch.optim.Optimizer:
-        trained = [weight for weight in self._bench.network.parameters() if weight.requires_grad]
+        trained = [weight for weight in self._model.network.parameters() if weight.requires_grad]
         return torch.optim.SGD(trained, LEARNING_RATE, MOMENTUM)
 
     def _target_batch(self) -> tuple[np.ndarray, np.ndarray]:
@@ -132,23 +132,23 @@ class PaperMethod:
         return balanced_batch(frames, labels, BATCH, self._rng)
 
     def _distance_from_source(self, frames: np.ndarray) -> torch.Tensor:
-        self._bench.network.train()
-        exits = self._bench.forward(frames)
-        self._bench.network.eval()
+        self._model.network.train()
+        exits = self._model.forward(frames)
+        self._model.network.eval()
         chosen = self._rng.integers(len(self._source_features[0]), size=BATCH)
         pairs = zip(self._source_features, exits, strict=True)
         return torch.stack([mmd(source[chosen], exit.features) for source, exit in pairs]).sum()
 
     def _replay_loss(self) -> torch.Tensor:
         """Source images run under the source's statistics, and kept target frames under today's."""
-        source = self._bench.replay
-        counts = torch.tensor(np.bincount(source.labels, minlength=self._bench.classes) + self._target_replay.counts())
+        source = self._model.replay
+        counts = torch.tensor(np.bincount(source.labels, minlength=self._model.classes) + self._target_replay.counts())
         sets = [(source.images, source.labels, BATCH - TARGET_REPLAY_BATCH, self._source_statistics)]
         if self._target_replay:
             sets.append((*self._target_replay.contents(), TARGET_REPLAY_BATCH, {}))
         losses = []
         for frames, labels, size, statistics in sets:
             chosen = self._rng.integers(len(labels), size=size)
-            for exit in self._bench.forward(frames[chosen], statistics):
+            for exit in self._model.forward(frames[chosen], statistics):
                 losses.append(self._class_loss(exit.logits, torch.tensor(labels[chosen]), counts) * size / BATCH)
         return torch.stack(losses).sum()

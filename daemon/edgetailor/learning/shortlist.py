@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from edgetailor.learning.messages import Exhibit, Sighting
+from edgetailor.messages import Exhibit, Sighting
 
 LENGTH = 60
 UNKNOWN_WORTH = 1.0

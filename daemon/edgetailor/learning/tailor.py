@@ -7,19 +7,19 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from edgetailor.learning import centroids
 from edgetailor.learning.conditions import Condition
+from edgetailor.learning.detect.spectra import Spectra
 from edgetailor.learning.guard import Reader
-from edgetailor.learning.rehearsal import Lesson, prepare_lesson, rehearse
+from edgetailor.learning.metered import MeteredModel
 from edgetailor.learning.smote import balanced_batch
-from edgetailor.learning.spectra import Spectra
-from edgetailor.learning.statistics import estimate_mix, expected_moments, matching
-from edgetailor.learning.steps import STEPS, Examples, Practice, classifier_names, take_steps
-from edgetailor.learning.twin import TwinFitter
-from edgetailor.learning.workbench import Workbench
+from edgetailor.learning.stages import centroids
+from edgetailor.learning.stages.corruption import CorruptionFitter
+from edgetailor.learning.stages.rehearsal import Lesson, prepare_lesson, rehearse
+from edgetailor.learning.stages.statistics import estimate_mix, expected_moments, matching
+from edgetailor.learning.stages.steps import STEPS, Examples, Practice, classifier_names, take_steps
 from edgetailor_models.bundle import Weights
-from edgetailor_models.labelled import Labelled
-from edgetailor_models.staged import Exit
+from edgetailor_models.data.labelled import Labelled
+from edgetailor_models.networks.staged import Exit
 
 FEWEST_KNOWN_FRAMES = 16
 BALANCED_BATCH = 64
@@ -58,20 +58,20 @@ class Parts:
 
 
 class Tailor:
-    def __init__(self, bench: Workbench, spectra: Spectra, source_spectra: np.ndarray, parts: Parts) -> None:
-        self.parts, self.reader = parts, Reader(bench)
+    def __init__(self, model: MeteredModel, spectra: Spectra, source_spectra: np.ndarray, parts: Parts) -> None:
+        self.parts, self.reader = parts, Reader(model)
         self.steps_taken = 0
-        self._bench, self._spectra = bench, spectra
-        self._fitter = TwinFitter(spectra, source_spectra[:: max(1, source_spectra.size // TWIN_VALUES)])
+        self._model, self._spectra = model, spectra
+        self._fitter = CorruptionFitter(spectra, source_spectra[:: max(1, source_spectra.size // TWIN_VALUES)])
         self._rng = np.random.default_rng(0)
-        self._order = _classes_in_turn(bench.replay)
-        check = bench.bundle.samples("check")
+        self._order = _classes_in_turn(model.replay)
+        check = model.bundle.samples("check")
         self._check_images = check.images[_classes_in_turn(check)[:COLLAPSE_CHECK_IMAGES]]
         self._lessons: dict[Round, Lesson] = {}
 
     @property
     def passes_spent(self) -> float:
-        return self._bench.macs / self._bench.bundle.manifest.full_macs
+        return self._model.macs / self._model.bundle.manifest.full_macs
 
     def by_rehearsal(self, condition: Condition, frames: np.ndarray, plan: Round) -> Practice | None:
         """None if even the rehearsed network can't tell the twin's images apart.
@@ -80,43 +80,43 @@ class Tailor:
         """
         if not self.parts.rehearsal:
             return self.by_statistics(frames, plan)
-        bench = self._bench
+        model = self._model
         if plan not in self._lessons:
-            self._lessons[plan] = prepare_lesson(bench, self._replay_for(plan))
+            self._lessons[plan] = prepare_lesson(model, self._replay_for(plan))
         lesson = self._lessons[plan]
         condition.twin = self._fitter.fit(self._spectra.transform(frames))
-        bench.spend(len(frames) * self._spectra.macs)
+        model.spend(len(frames) * self._spectra.macs)
         degraded = self._degrade(condition, lesson.data.images)
-        bench.load(condition.rehearsed)
-        exits = rehearse(bench, lesson, degraded, plan.rehearsal_rate if condition.rehearsed else 1.0)
+        model.load(condition.rehearsed)
+        exits = rehearse(model, lesson, degraded, plan.rehearsal_rate if condition.rehearsed else 1.0)
         accuracy = np.mean(exits[-1].logits.argmax(1).numpy() == lesson.data.labels)
-        if (accuracy * bench.classes - 1) / (bench.classes - 1) < LEAST_LESSON_SKILL:
+        if (accuracy * model.classes - 1) / (model.classes - 1) < LEAST_LESSON_SKILL:
             return None
-        condition.rehearsed = {} if plan is ROUNDS[-1] else bench.changes()
+        condition.rehearsed = {} if plan is ROUNDS[-1] else model.changes()
         target = None
         if plan.statistics_rate and self.parts.statistics:
-            target = self._match_statistics(frames, bench.forward(frames), plan.statistics_rate, plan)
-        return Practice(bench.changes(), _examples(exits, lesson.data.labels), target)
+            target = self._match_statistics(frames, model.forward(frames), plan.statistics_rate, plan)
+        return Practice(model.changes(), _examples(exits, lesson.data.labels), target)
 
     def by_statistics(self, frames: np.ndarray, plan: Round) -> Practice:
         """The challenger, for changes that the twin can't imitate. It starts cold: frozen weights, and an even mix."""
-        bench, replay = self._bench, self.frozen_practice.replay
-        bench.load({})
-        with matching(bench, expected_moments(bench, np.full(bench.classes, 1 / bench.classes))):
-            exits = bench.forward(frames)
+        model, replay = self._model, self.frozen_practice.replay
+        model.load({})
+        with matching(model, expected_moments(model, np.full(model.classes, 1 / model.classes))):
+            exits = model.forward(frames)
         target = self._match_statistics(frames, exits, 1.0, plan)
-        return Practice(bench.changes(), replay, target)
+        return Practice(model.changes(), replay, target)
 
     def with_centroids(self, practice: Practice, frames: np.ndarray) -> Practice:
         """For a backbone with rich features. It is changed only if that lets it see more clearly."""
-        bench, names = self._bench, classifier_names(len(self._bench.network.stages) - 1)
-        weight, bias = (bench.bundle.weights[name] for name in names)
+        model, names = self._model, classifier_names(len(self._model.network.stages) - 1)
+        weight, bias = (model.bundle.weights[name] for name in names)
         if weight.shape[1] < centroids.LEAST_WIDTH:
             return practice
         seen = []
         for weights in (practice.backbone, {}):
-            bench.load(weights)
-            seen.append(bench.forward(frames)[-1])
+            model.load(weights)
+            seen.append(model.forward(frames)[-1])
         if not centroids.sees_more_clearly(seen[0].logits.numpy(), seen[1].logits.numpy()):
             practice, seen = self.frozen_practice, seen[1:]
         if len(frames) < centroids.FEWEST_FRAMES:
@@ -127,8 +127,8 @@ class Tailor:
     @cached_property
     def frozen_practice(self) -> Practice:
         data = self._replay_for(ROUNDS[1])
-        self._bench.load({})
-        return Practice({}, _examples(self._bench.forward(data.images), data.labels), None)
+        self._model.load({})
+        return Practice({}, _examples(self._model.forward(data.images), data.labels), None)
 
     def take_steps(self, practice: Practice, frames: np.ndarray, labels: np.ndarray) -> Weights:
         """There are none to take without either a target or labelled `frames`."""
@@ -136,14 +136,14 @@ class Tailor:
             return practice.backbone
         labelled = None
         if len(labels):
-            self._bench.load(practice.backbone)
-            labelled = _examples(self._bench.forward(frames), labels)
+            self._model.load(practice.backbone)
+            labelled = _examples(self._model.forward(frames), labels)
         self.steps_taken += STEPS
-        return take_steps(self._bench, practice, labelled)
+        return take_steps(self._model, practice, labelled)
 
     def lean(self, weights: Weights, offsets: np.ndarray) -> Weights:
-        names = [classifier_names(exit)[1] for exit in range(len(self._bench.network.stages))]
-        return weights | {name: weights.get(name, self._bench.bundle.weights[name]) + offsets for name in names}
+        names = [classifier_names(exit)[1] for exit in range(len(self._model.network.stages))]
+        return weights | {name: weights.get(name, self._model.bundle.weights[name]) + offsets for name in names}
 
     def has_collapsed(self, condition: Condition, weights: Weights) -> bool:
         """Judged on the check images, since a camera's own frames may really be all of one class."""
@@ -153,11 +153,11 @@ class Tailor:
     def _degrade(self, condition: Condition, images: np.ndarray) -> np.ndarray:
         if condition.twin is None:
             return images
-        self._bench.spend(2 * len(images) * self._spectra.macs)
+        self._model.spend(2 * len(images) * self._spectra.macs)
         return condition.twin.degrade(self._spectra, images, self._rng)
 
     def _replay_for(self, plan: Round) -> Labelled:
-        return self._bench.replay.subset(self._order.take(plan.lesson[: self._bench.most_frames], mode="wrap"))
+        return self._model.replay.subset(self._order.take(plan.lesson[: self._model.most_frames], mode="wrap"))
 
     def _match_statistics(
         self, frames: np.ndarray, first_look: list[Exit], rate: float, plan: Round
@@ -167,8 +167,8 @@ class Tailor:
         if known.sum() < FEWEST_KNOWN_FRAMES:
             return None
         mix = estimate_mix(first_look[-1].logits.softmax(1).numpy()[known])
-        with matching(self._bench, expected_moments(self._bench, mix), rate):
-            exits = self._bench.forward(frames[known])
+        with matching(self._model, expected_moments(self._model, mix), rate):
+            exits = self._model.forward(frames[known])
         features = np.concatenate([exit.features for exit in exits], 1)
         if not (self.parts.steps and plan.unlabelled_steps and np.isfinite(features).all()):
             return None

@@ -7,17 +7,17 @@ from pydantic import ValidationError
 from safetensors.numpy import save
 
 from edgetailor.config import Budget
-from edgetailor.operating.desk import Command
+from edgetailor.operating.control_server import Command
 from edgetailor.operating.fields import field
 from edgetailor.operating.labelling import Labelling
+from edgetailor.state.checkpoints import MEMORY
 from edgetailor.state.files import sync_folder, write_durably
-from edgetailor.state.shelf import MEMORY
 from edgetailor_client.errors import Refused
 from edgetailor_client.protocol import Message
 from edgetailor_models.errors import first_problem
 
 if TYPE_CHECKING:
-    from edgetailor.daemon import Daemon
+    from edgetailor.operating.daemon import Daemon
 
 
 class Commands:
@@ -67,7 +67,7 @@ class Commands:
         daemon, deployment, with_labels = self._daemon, self._daemon.deployment, field(header, "labels", bool, False)
         deployment.stop_learner(keep_memory=False)
         try:
-            with deployment.keeper.lock:
+            with deployment.checkpointer.lock:
                 exchange = deployment.exchange
                 for held in (
                     exchange.memories,
@@ -118,4 +118,4 @@ class Commands:
         versions = deployment.exchange.roll_back(camera, reset)
         if deployment.learns:
             deployment.exchange.wanted_memories.extend([None, *versions])
-        return {"versions": versions, "unsaved": deployment.keeper.save(despite_cap=True)}
+        return {"versions": versions, "unsaved": deployment.checkpointer.save(despite_cap=True)}

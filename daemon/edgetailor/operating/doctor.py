@@ -9,11 +9,11 @@ from pathlib import Path
 
 from edgetailor.config import Config, load_config
 from edgetailor.control.telemetry import read_sysfs
-from edgetailor.daemon import default_state
-from edgetailor.serving.engine import choose_engine
-from edgetailor.serving.exposure import check_access
-from edgetailor.serving.keyring import Keyring
+from edgetailor.operating.daemon import default_state
+from edgetailor.serving.engines.engine import choose_engine
 from edgetailor.serving.pipeline import Pipeline
+from edgetailor.serving.transport.exposure import check_access
+from edgetailor.serving.transport.keyring import Keyring
 from edgetailor_client import Client, EdgetailorError, Timeout
 from edgetailor_client.protocol import Message
 from edgetailor_models.bundle import Bundle
@@ -87,7 +87,7 @@ class Doctor:
         try:
             import torch
 
-            from edgetailor_models.devices import working_device
+            from edgetailor_models.runtime.devices import working_device
 
             torch.zeros(1).numpy()
         except (ImportError, RuntimeError) as error:

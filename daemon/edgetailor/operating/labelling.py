@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from edgetailor.learning.messages import Correction, Sighting
+from edgetailor.messages import Correction, Sighting
 from edgetailor.operating.fields import field
 from edgetailor.state.labels import Label
 from edgetailor_client.errors import FrameExpired, Refused
 from edgetailor_client.protocol import Message
 
 if TYPE_CHECKING:
-    from edgetailor.daemon import Daemon
+    from edgetailor.operating.daemon import Daemon
 
 GALLERY_SECONDS = 3.0
 LABELS_A_PAGE = 100

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import zmq
 
-from edgetailor.serving.wire import Envelope
+from edgetailor.serving.transport.wire import Envelope
 from edgetailor_client.errors import BadMessage, Refused
 from edgetailor_client.protocol import Message, Result
 

@@ -6,7 +6,7 @@ import io
 import numpy as np
 from PIL import Image, ImageDraw
 
-from edgetailor_models.layout import Layout
+from edgetailor_models.data.layout import Layout
 
 PLOT_SIDE = 256
 TRACE_COLOURS = ("#76b900", "#3fb5e0", "#e5b000", "#f05050", "#c080ff", "#ffffff")

@@ -15,7 +15,7 @@ from edgetailor.review.export import labelled_files, values_of
 from edgetailor.review.pictures import data_url
 from edgetailor_client import Client, EdgetailorError
 from edgetailor_client.protocol import Message
-from edgetailor_models.layout import Layout
+from edgetailor_models.data.layout import Layout
 
 LARGEST_BODY = 4096
 ASSETS = {

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from edgetailor.control.controller import percentiles_ms
+from edgetailor.serving.registry import Lineage
 from edgetailor.serving.steady import SteadyFilter
-from edgetailor.serving.versions import Lineage
 
 IDLE_SECONDS = 600.0
 RECENT_FRAMES = 128

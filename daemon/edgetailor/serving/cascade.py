@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgetailor.serving.engine import Stage
+from edgetailor.serving.engines.engine import Stage
 
 
 class Terms(NamedTuple):

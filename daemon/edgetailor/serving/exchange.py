@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from edgetailor.config import Learning
-from edgetailor.learning.messages import Correction, Delivery, Event, Exhibit, Order, Report, Sighting
+from edgetailor.messages import Correction, Delivery, Event, Exhibit, Order, Report, Sighting
 from edgetailor.serving.pipeline import Pipeline
-from edgetailor.serving.versions import Lineage, Version
+from edgetailor.serving.registry import Lineage, Version
 from edgetailor_client.errors import FrameExpired, Refused, UnknownLabel
 
 log = logging.getLogger(__name__)

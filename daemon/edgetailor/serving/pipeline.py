@@ -11,15 +11,15 @@ import numpy as np
 
 from edgetailor.config import Config
 from edgetailor.control.controller import Controller
-from edgetailor.learning.messages import Served
+from edgetailor.messages import Served
 from edgetailor.serving.cameras import Camera, Cameras
 from edgetailor.serving.cascade import Terms, Verdict, run_cascade
-from edgetailor.serving.engine import open_engine, time_stages
-from edgetailor.serving.versions import Model, Versions
+from edgetailor.serving.engines.engine import open_engine, time_stages
+from edgetailor.serving.registry import Model, Registry
 from edgetailor_client.protocol import Result
 from edgetailor_models.bundle import Bundle
-from edgetailor_models.layout import Layout
-from edgetailor_models.strangeness import ClassGeometry, is_blank, is_flat
+from edgetailor_models.data.layout import Layout
+from edgetailor_models.runtime.ood import ClassGeometry, is_blank, is_flat
 
 UNLEARNED = (1024, 16 * 2**20)  # at most this many frames, and this many bytes of them
 CORRECTABLE = (8192, 24 * 2**20)
@@ -34,7 +34,7 @@ class Job(NamedTuple):
     captured: float | None = None
 
 
-Listener = Callable[[Job, Result, bool, bool], None]  # also told whether the label changed, and whether it is rare
+OnResult = Callable[[Job, Result, bool, bool], None]  # also told whether the label changed, and whether it is rare
 
 
 class Pipeline:
@@ -51,14 +51,14 @@ class Pipeline:
         self.manifest = manifest = bundle.manifest
         self.spec = spec = manifest.input
         engine = open_engine(config.serving.engine, bundle)
-        self.engine_name, self.versions = engine.name, Versions(engine, bundle.seed)
+        self.engine_name, self.versions = engine.name, Registry(engine, bundle.seed)
         self.cameras = Cameras(config.serving.max_cameras, len(manifest.classes))
         self._simulated = stage_seconds is not None
         blank = spec.normalise(np.zeros((1, *spec.shape), spec.dtype))
         self.controller = Controller(
             manifest, config.budget, stage_seconds or time_stages(self.versions.initial.stages, blank)
         )
-        self.listener: Listener | None = None
+        self.on_result: OnResult | None = None
         self.unwatched = False  # while the learner can't see a condition end, cameras' own weights are not safe
         self.recent: deque[Served] = self._ring(*CORRECTABLE)
         self.unlearned: deque[Served] = self._ring(*UNLEARNED)
@@ -139,9 +139,9 @@ class Pipeline:
         self._exits[result.exit - 1] += 1
         self._cut_short += result.cut_short
         self.controller.record(result.exit - 1, seconds)
-        if listener := self.listener:
+        if on_result := self.on_result:
             changed = camera.tracked and result.steady_class_id != camera.steady_class
-            listener(job, result, changed, not result.unknown and camera.is_rare(result.class_id))
+            on_result(job, result, changed, not result.unknown and camera.is_rare(result.class_id))
         camera.steady_class = result.steady_class_id
         camera.count(result.class_id, result.unknown, seconds)
         if camera.tracked:

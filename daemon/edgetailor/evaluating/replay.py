@@ -1,0 +1,101 @@
+"""Drives the daemon's own pipeline and learner over a recording, on a simulated clock."""
+
+import zipfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from edgetailor.config import Config
+from edgetailor.learning.process.link import DELIVERY_SECONDS
+from edgetailor.messages import Correction, Report
+from edgetailor.method import Method
+from edgetailor.serving.exchange import Exchange
+from edgetailor.serving.pipeline import Job, Pipeline
+from edgetailor_client.protocol import Result
+from edgetailor_models.bundle import Bundle
+from edgetailor_models.errors import UserError
+
+if TYPE_CHECKING:
+    from edgetailor.learning.learner import Learner
+
+# The simulated machine. New weights go live only after the time that its learner would have needed to make them.
+SERVING_MACS_PER_SECOND = 60e9
+LEARNER_MACS_PER_SECOND = 30e9
+DEFAULT_FPS = 30.0
+
+
+@dataclass(frozen=True)
+class Stream:
+    images: np.ndarray
+    labels: np.ndarray | None  # in the model's numbering; for scoring only
+    condition: np.ndarray | None
+
+
+def read_stream(file: Path, classes: list[str]) -> Stream:
+    try:
+        with file.open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
+            arrays = dict(archive)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise UserError(f"cannot read {file} ({error}); give an .npz file written by numpy.savez") from error
+    images, labels, condition = (arrays.get(name) for name in ("images", "labels", "condition"))
+    if images is None or images.ndim < 2:
+        raise UserError(f"{file} needs an array `images`, such as uint8 shaped (frames, height, width, 3)")
+    if not images.size:
+        raise UserError(f"{file} holds no frames; record some")
+    for name, values in [("labels", labels), ("condition", condition)]:
+        if values is not None and (values.shape != images.shape[:1] or values.dtype.kind not in "iu"):
+            raise UserError(f"`{name}` in {file} must hold one integer a frame")
+    if labels is not None:
+        names = [str(name) for name in np.ravel(arrays.get("classes", classes))]
+        if labels.min() < 0 or labels.max() >= len(names):
+            raise UserError(f"`labels` in {file} must lie from 0 to {len(names) - 1}")
+        if strangers := {names[label] for label in np.unique(labels)} - set(classes):
+            raise UserError(f"{file} has the class {min(strangers)!r}, and the model doesn't; use its own bundle")
+        labels = np.array([classes.index(name) if name in classes else -1 for name in names])[labels]
+    return Stream(images, labels, condition)
+
+
+class Replay:
+    def __init__(
+        self, bundle: Bundle, config: Config, fps: float = DEFAULT_FPS, learner: "Learner | None" = None
+    ) -> None:
+        if learner is None and config.learning.method is not Method.FROZEN:
+            from edgetailor.learning.learner import Learner  # a frozen replay needs no torch
+
+            learner = Learner.for_method(config.learning.method, bundle)
+        costs = np.diff([0, *(stage.macs for stage in bundle.manifest.stages)])
+        self.pipeline = Pipeline(bundle, config, stage_seconds=(costs / SERVING_MACS_PER_SECOND).tolist())
+        self.exchange = Exchange(self.pipeline, config.learning)
+        self._learner = learner
+        self._frame_seconds = 1 / fps
+        self._now = self._learner_free_at = 0.0
+        self._report: Report | None = None
+
+    def step(self, pixels: np.ndarray, camera: str = "replay") -> Result:
+        self._now += self._frame_seconds
+        if self._learner and self._now >= self._learner_free_at:
+            if self._report is None:
+                self._report = self._learner.step(self.exchange.delivery(self._now))
+                rate = min(LEARNER_MACS_PER_SECOND, self.pipeline.controller.learner_allowance(self._now))
+                self._learner_free_at = self._now + self._report.macs / rate
+            else:
+                self.exchange.apply(self._report)
+                self._report, self._learner_free_at = None, self._now + DELIVERY_SECONDS
+        ((_, result),) = self.pipeline.answer(
+            [Job(self.pipeline.spec.from_array(pixels), camera, self._now)], self._now
+        )
+        return result
+
+    def correct(self, frame_id: int, label: str) -> None:
+        seen = self.exchange.sighting(frame_id)
+        self.exchange.corrections.append(Correction(frame_id, seen.camera, seen.frame, self.exchange.class_id(label)))
+
+    def status(self) -> dict[str, Any]:
+        return self.exchange.status(self._now)
+
+
+def columns(results: Iterable[Result]) -> dict[str, np.ndarray]:
+    return {name: np.array(values) for name, values in zip(Result._fields, zip(*results, strict=True), strict=True)}

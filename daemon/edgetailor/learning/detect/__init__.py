@@ -1,0 +1,1 @@
+"""Which frames are new, and which condition they show."""

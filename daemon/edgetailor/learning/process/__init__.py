@@ -1,0 +1,1 @@
+"""The learner's process, and the daemon's hold on it."""

@@ -1,0 +1,1 @@
+"""The steps of a round. Each takes a candidate, and returns a candidate."""

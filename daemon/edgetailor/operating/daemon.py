@@ -1,0 +1,160 @@
+"""Joins the sockets, the state folder and a deployment into a running service."""
+
+import gc
+import itertools
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from edgetailor.config import Config
+from edgetailor.control.telemetry import Sensors, memory_mb
+from edgetailor.operating.commands import Commands
+from edgetailor.operating.control_server import ControlServer
+from edgetailor.operating.deployment import Deployment
+from edgetailor.operating.systemd import Notifier
+from edgetailor.serving.affinity import HomeCore
+from edgetailor.serving.transport.gateway import Gateway
+from edgetailor.serving.transport.sockets import Sockets
+from edgetailor.state.files import hold_lock, make_folder
+from edgetailor.state.labels import LabelStore
+from edgetailor_client.endpoints import home_folder
+from edgetailor_client.protocol import Message
+from edgetailor_models.bundle import Bundle
+from edgetailor_models.errors import UserError
+from edgetailor_models.runtime.allocator import keep_freed_memory, release_freed_memory
+
+log = logging.getLogger(__name__)
+
+WATCH_SECONDS = 0.5
+LOCK_SWITCH_SECONDS = 0.0002  # the longest that another thread may keep the serving one from the interpreter
+KEPT_FREE_BYTES = 32 * 2**20
+LIVE_SECTIONS = {"budget"}  # any other change needs a new deployment
+FIXED_SECTIONS = ("access", "telemetry")
+
+
+class Daemon:
+    def __init__(self, bundle: Path, read_config: Callable[[], Config], state: Path | None, stack: ExitStack) -> None:
+        self._started, self._read_config, self._bundle_path = time.monotonic(), read_config, bundle
+        config, opened = read_config(), Bundle.open(bundle.resolve())
+        sockets = Sockets(config, stack)
+        self.state = state or default_state(config)
+        self.labels = _open_state(self.state, stack)
+        self._frame_ids = itertools.count(self.labels.first_free_id)
+        self.deployment = Deployment(opened, config, self.state, self.labels, self._frame_ids)
+        self._gateway = Gateway(sockets.listeners, self.deployment.pipeline)
+        self._commands = Commands(self)
+        self._control_server = ControlServer(
+            sockets.control, self.status, self._commands.by_name(), lambda: self.deployment.pipeline
+        )
+        self._sensors, self._notifier, self._stopping = Sensors(config.telemetry), Notifier(), threading.Event()
+        self._reload_failure: str | None = None
+        self._core: HomeCore | None = None
+        if config.access.metrics:
+            from edgetailor.operating.metrics import serve_metrics
+
+            serve_metrics(config.access.metrics, self.status)
+
+    def run(self) -> None:
+        """Serve until SIGINT or SIGTERM."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: setattr(self._gateway, "stopping", True))
+        signal.signal(signal.SIGHUP, lambda *_: self._control_server.run_unasked("reload"))
+        keep_freed_memory(KEPT_FREE_BYTES)
+        sys.setswitchinterval(LOCK_SWITCH_SECONDS)
+        self.deployment.start(self._commands.is_paused())
+        for thread in (
+            self._control_server,
+            self._sensors,
+            threading.Thread(target=self._watch, name="watch", daemon=True),
+        ):
+            thread.start()
+        self._core = HomeCore()
+        release_freed_memory()
+        gc.freeze()  # a full collection over everything imported would stall a frame for tens of milliseconds
+        log.info("serving %s on %s", self._bundle_path, self.deployment.config.serving.endpoint)
+        self._notifier.send("READY=1")
+        try:
+            self._gateway.run(self._notifier.pet_watchdog)
+        finally:
+            self._notifier.send("STOPPING=1")
+            self._stopping.set()
+            self._control_server.stop()
+            self.deployment.stop()
+
+    def reload(self, bundle: Path | None) -> None:
+        """Whatever can be refused is refused before anything changes."""
+        try:
+            self._reload(bundle or self._bundle_path)
+        except UserError as error:
+            self._reload_failure = f"a reload was refused, and the old settings serve on: {error}"
+            raise
+        self._bundle_path, self._reload_failure = bundle or self._bundle_path, None
+
+    def status(self) -> Message:
+        deployment = self.deployment
+        status = deployment.status()
+        status["state"] |= {"folder": str(self.state), "labels": len(self.labels)}
+        memory = {"serving": memory_mb(os.getpid()), "learner": memory_mb(status["learner"]["pid"])}
+        problems = [*deployment.problems(), *self.labels.problems(), self._reload_failure]
+        if memory["serving"] > status["budget"]["memory_mb"]:
+            problems.append(f"memory_mb is impossible: serving alone takes {memory['serving']:.0f} MB")
+        if self._sensors.is_stale:
+            problems.append("telemetry is stale")
+        return {
+            "pid": os.getpid(),
+            "uptime_seconds": time.monotonic() - self._started,
+            "problems": [problem for problem in problems if problem],
+            "refused": dict(self._gateway.refused),
+            "memory_mb": memory,
+            "telemetry": self._sensors.current()._asdict() | {"stale": self._sensors.is_stale},
+            **status,
+        }
+
+    def _reload(self, path: Path) -> None:
+        old, config, bundle = self.deployment, self._read_config(), Bundle.open(path.resolve())
+        fixed = [f"[{name}]" for name in FIXED_SECTIONS if getattr(config, name) != getattr(old.config, name)]
+        if fixed or config.serving.endpoint != old.config.serving.endpoint:
+            raise UserError(f"a change to {fixed[0] if fixed else 'the endpoint'} takes a restart")
+        if bundle == old.bundle and config.model_dump(exclude=LIVE_SECTIONS) == old.config.model_dump(
+            exclude=LIVE_SECTIONS
+        ):
+            old.pipeline.controller.set_budget(config.budget)
+            return
+        new = Deployment(bundle, config, self.state, self.labels, self._frame_ids)
+        old.stop()  # its pipeline serves on, until the new one has its adapted weights
+        new.start(old.exchange.paused, restore_seconds=None)
+        new.pipeline.on_result = old.pipeline.on_result
+        self.deployment, self._gateway.pipeline = new, new.pipeline
+        log.info("reloaded %s", path)
+
+    def _watch(self) -> None:
+        while not self._stopping.wait(WATCH_SECONDS):
+            deployment = self.deployment
+            deployment.pipeline.controller.sense(self._sensors.current(), WATCH_SECONDS)
+            if self._core:
+                self._core.leave_if_crowded()
+            if link := deployment.link:
+                link.supervise()
+
+
+def default_state(config: Config) -> Path:
+    """One folder an endpoint, so that two daemons never share one."""
+    endpoint = config.serving.endpoint
+    if endpoint.startswith("ipc://"):
+        return Path(f"{endpoint.removeprefix('ipc://')}.state")
+    return home_folder() / f"port-{endpoint.rpartition(':')[2]}.state"
+
+
+def _open_state(state: Path, stack: ExitStack) -> LabelStore:
+    try:
+        make_folder(state.absolute())
+        hold_lock(stack, state / "lock", f"another daemon is using {state}; stop it, or choose another --state")
+        return LabelStore(state / "labels")
+    except OSError as error:
+        raise UserError(f"cannot keep state in {state} ({error.strerror}); choose another --state") from error

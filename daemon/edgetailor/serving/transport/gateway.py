@@ -1,0 +1,118 @@
+"""The serving loop: read what has arrived, answer one batch, repeat. Each request gets exactly one reply."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import zmq
+
+from edgetailor.serving.pipeline import Job, Pipeline
+from edgetailor.serving.transport.admission import Admission, Request
+from edgetailor.serving.transport.decoding import decode_frame
+from edgetailor.serving.transport.listeners import Listener, Respond
+from edgetailor.serving.transport.wire import as_refusal
+from edgetailor_client.errors import Dropped
+from edgetailor_models.data.layout import Layout
+
+IDLE_WAKE_MS = 250
+READS_A_TURN = 256  # so that a flood can't keep the loop from answering
+BATCH_SECONDS = 0.002  # batching may add about this much to the first frame's wait
+LARGEST_BATCH = 8
+EVENTS, READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
+
+
+class Gateway:
+    def __init__(self, listeners: Sequence[Listener], pipeline: Pipeline) -> None:
+        self.pipeline = pipeline  # a reload replaces it
+        self.refused: Counter[str] = Counter()
+        self.stopping = False
+        self._listeners, self._waiting = listeners, Admission(self._drop)
+        self._poller = zmq.Poller()
+        for listener in listeners:
+            listener.socket.rcvtimeo = IDLE_WAKE_MS
+            self._poller.register(listener.socket, zmq.POLLIN)
+        self._last_read = time.perf_counter()
+
+    def run(self, on_turn: Callable[[float], None]) -> None:
+        while not self.stopping:
+            self._read_arrived()
+            if not self._waiting.frames:
+                self._await_message()
+            if self._waiting.frames:
+                self._answer_batch()
+            on_turn(self._last_read)
+        while self._waiting.frames:
+            self._refuse(self._waiting.take(0).respond, Dropped("the daemon is stopping"))
+
+    def _await_message(self) -> None:
+        try:
+            if len(self._listeners) == 1:  # quicker than a poll
+                first = self._listeners[0].socket.recv()
+                self._last_read = time.perf_counter()
+                self._admit(self._listeners[0], first)
+                return
+            self._poller.poll(IDLE_WAKE_MS)
+        except zmq.Again:
+            pass
+        self._last_read = time.perf_counter()
+
+    def _read_arrived(self) -> None:
+        started = time.perf_counter()
+        for listener in self._listeners:
+            for _ in range(READS_A_TURN):
+                if not (listener.socket.get(EVENTS) & READABLE and self._waiting.make_room()):  # type: ignore[operator]
+                    break
+                self._admit(listener, listener.socket.recv())
+        self._last_read = started
+
+    def _admit(self, listener: Listener, first: bytes) -> None:
+        respond, check = listener.read(first)
+        try:
+            # It came at some moment since the sockets were last read. Taking the earliest hides no latency.
+            self._waiting.add(check(self._last_read))
+        except Exception as error:
+            self._refuse(respond, error)
+
+    def _answer_batch(self) -> None:
+        pipeline, started = self.pipeline, time.perf_counter()
+        # Unless a user has set a target, senders that wait their turn get every frame answered in full.
+        hurried = pipeline.controller.given.latency_ms is not None or self._waiting.has_backlog
+        unanswered, jobs = self._take_batch(pipeline, started, hurried)
+        shrink_to = pipeline.spec.height if pipeline.spec.layout is Layout.RGB else 0
+        try:
+            for position, result in pipeline.answer(jobs, time.perf_counter(), hurried) if jobs else ():
+                unanswered.pop(position)(dict(zip(result._fields, result, strict=True), shrink_to=shrink_to))
+        except Exception as error:
+            for respond in unanswered.values():
+                self._refuse(respond, error)
+        if rest := pipeline.controller.rest_share:
+            time.sleep(min(1.0, rest * (time.perf_counter() - started)))
+
+    def _take_batch(self, pipeline: Pipeline, started: float, hurried: bool) -> tuple[dict[int, Respond], list[Job]]:
+        """Only from what is already waiting."""
+        controller = pipeline.controller
+        stale_before, spent = started - controller.longest_wait if hurried else 0.0, 0.0
+        allowed = min(BATCH_SECONDS, controller.seconds_allowed / 10)
+        responds: dict[int, Respond] = {}
+        jobs: list[Job] = []
+        while self._waiting.frames and len(jobs) < LARGEST_BATCH and spent < allowed:
+            camera, header, payload, arrived, deadline, respond = self._waiting.take(stale_before)
+            try:
+                frame = decode_frame(header, payload, pipeline.spec)
+                responds[len(jobs)] = respond
+                jobs.append(Job(frame, camera, arrived, deadline, header.get("captured")))
+            except Exception as error:
+                self._refuse(respond, error)
+            if self._waiting.frames:
+                spent = time.perf_counter() - started + (len(jobs) + 1) * controller.stage_seconds[0]
+        return responds, jobs
+
+    def _drop(self, request: Request) -> None:
+        if camera := self.pipeline.cameras.by_name.get(request.camera):
+            camera.dropped_frames += 1
+        self._refuse(request.respond, Dropped("the daemon is overloaded, and went on to a newer frame"))
+
+    def _refuse(self, respond: Respond, error: Exception) -> None:
+        refusal = as_refusal(error)
+        self.refused[refusal.code] += 1
+        respond(refusal)

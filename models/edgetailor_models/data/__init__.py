@@ -1,0 +1,1 @@
+"""Folders, splits and preprocessing."""

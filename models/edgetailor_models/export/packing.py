@@ -1,0 +1,104 @@
+"""Turns a trained network and its source images into a bundle."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import numpy as safetensors
+from torch import Tensor, nn
+
+from edgetailor_models import bundle
+from edgetailor_models.data.labelled import Labelled
+from edgetailor_models.data.layout import Layout
+from edgetailor_models.data.preprocess import InputSpec
+from edgetailor_models.export.calibration import fit_ladder
+from edgetailor_models.export.graphs import export_stages
+from edgetailor_models.export.quantising import quantise_stages
+from edgetailor_models.networks.architectures import weights_of
+from edgetailor_models.networks.evaluation import Outputs, run_all_exits
+from edgetailor_models.networks.staged import IMAGE, StagedNetwork, norm_inputs
+from edgetailor_models.runtime.ood import ClassGeometry
+from edgetailor_models.runtime.sessions import OnnxStage, open_session
+
+# At most this many images, and this many bytes of them.
+STATISTICS_SAMPLE = (4000, 100e6)
+REPLAY_SAMPLE = (1000, 24e6)
+CHECK_SAMPLE = (200, 4e6)
+RANGE_SAMPLE = (256, 8e6)
+INT8_CHECK_SAMPLE = (1000, 40e6)
+MOST_INT8_SHIFT = 0.015  # the mean share of probability that moves between classes
+
+
+def pack(
+    network: StagedNetwork, arch: str, spec: InputSpec, kept: Labelled, held_out: Labelled, out: Path
+) -> bundle.Bundle:
+    def sample(data: Labelled, limits: tuple[int, float]) -> Labelled:
+        return data.balanced_sample(min(limits[0], int(limits[1] / spec.frame_bytes)))
+
+    stages, graphs = export_stages(network, spec)
+    weights, held = weights_of(network), run_all_exits(network, spec, held_out)
+    files = {bundle.graph_name(index): graph for index, graph in enumerate(graphs)}
+    # Eight bits would lose what a sensor's sixteen hold.
+    if spec.layout is Layout.RGB and find_spec("onnxruntime"):
+        integer = quantise_stages(graphs, stages, weights, spec.normalise(sample(kept, RANGE_SAMPLE).images))
+        check = sample(held_out, INT8_CHECK_SAMPLE)
+        if integer and probability_shift(integer, stages, weights, network, spec, check) <= MOST_INT8_SHIFT:
+            files |= {bundle.graph_name(index, int8=True): graph for index, graph in enumerate(integer)}
+    files[bundle.WEIGHTS] = safetensors.save(weights)
+    files[bundle.STATISTICS] = safetensors.save(class_statistics(network, spec, sample(kept, STATISTICS_SAMPLE), held))
+    samples = {"replay": sample(kept, REPLAY_SAMPLE), "check": sample(held_out, CHECK_SAMPLE)}
+    files[bundle.SAMPLES] = safetensors.save(
+        {f"{split}.{part}": getattr(data, part) for split, data in samples.items() for part in ("images", "labels")}
+    )
+    manifest = bundle.Manifest(
+        arch=arch,
+        classes=kept.classes,
+        input=spec,
+        stages=stages,
+        ladder=fit_ladder(held.confidence, held.predictions == held_out.labels, [stage.macs for stage in stages]),
+        sha256={name: bundle.checksum(content) for name, content in files.items()},
+    )
+    return bundle.write_bundle(out, manifest, files)
+
+
+def probability_shift(
+    graphs: list[bytes],
+    stages: list[bundle.StageSpec],
+    weights: bundle.Weights,
+    network: StagedNetwork,
+    spec: InputSpec,
+    data: Labelled,
+) -> float:
+    """Between the graphs and the network, at the exit where they differ most. It needs fewer images than top-1."""
+    runnable = [OnnxStage(open_session(graph, weights, index), stages[index]) for index, graph in enumerate(graphs)]
+    logits = []
+    for frame in data.images:
+        carry = {IMAGE: spec.normalise(frame[None])}
+        logits += [stage(carry)[0][0] for stage in runnable]
+    served = torch.from_numpy(np.reshape(logits, (len(data.labels), len(stages), -1))).transpose(0, 1)
+    exact = torch.from_numpy(run_all_exits(network, spec, data).logits)
+    return float((served.softmax(2) - exact.softmax(2)).abs().sum(2).mean(1).max()) / 2
+
+
+def class_statistics(network: StagedNetwork, spec: InputSpec, data: Labelled, held: Outputs) -> dict[str, np.ndarray]:
+    """Each exit's class geometry, and each class's first two moments at every normalisation layer."""
+    moments: dict[nn.Module, list[Tensor]] = {norm: [] for norm in network.norm_layers().values()}
+
+    def record(norm: nn.Module, inputs: tuple[Tensor]) -> None:
+        values = norm_inputs(norm, inputs[0])
+        moments[norm].append(torch.stack([values.mean(1), values.square().mean(1)], 1))
+
+    hooks = [norm.register_forward_pre_hook(record) for norm in moments]
+    outputs = run_all_exits(network, spec, data)
+    for hook in hooks:
+        hook.remove()
+
+    statistics = {}
+    for name, norm in network.norm_layers().items():
+        by_frame = np.concatenate(moments[norm])
+        statistics[f"{name}.moments"] = np.stack([by_frame[data.labels == c].mean(0) for c in range(len(data.classes))])
+    for exit, features in enumerate(outputs.features):
+        geometry = ClassGeometry.fit(features, data.labels, held.features[exit], held.predictions[exit])
+        statistics |= geometry.to_statistics(exit)
+    return statistics

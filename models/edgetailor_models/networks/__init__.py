@@ -1,0 +1,1 @@
+"""The staged contract, and the networks that keep it."""

@@ -1,0 +1,98 @@
+"""Networks by name, and their weights to and from plain arrays."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from edgetailor_models.bundle import Bundle, Weights
+from edgetailor_models.data.preprocess import Framing
+from edgetailor_models.errors import UserError
+from edgetailor_models.networks.backbones import Backbone
+from edgetailor_models.networks.mafdnet import Mafdnet
+from edgetailor_models.networks.presets import PRESETS
+from edgetailor_models.networks.resnet import SmallResNet
+from edgetailor_models.networks.staged import StagedNetwork
+
+SMALL_RESNETS: dict[str, dict[str, Any]] = {
+    "resnet20": {"kernel": (3, 3), "blocks": 3},
+    "series": {"kernel": (1, 7), "blocks": 2},
+}
+SHORT_NAMES = {
+    "mobilenetv3": "mobilenetv3_large_100.ra_in1k",
+    "regnet": "regnety_002.pycls_in1k",
+    "efficientnet": "efficientnet_b0.ra_in1k",
+    "vit": "vit_tiny_patch16_224.augreg_in21k_ft_in1k",
+}
+
+
+def is_timm(arch: str) -> bool:
+    """Raises UserError if `arch` names nothing."""
+    if arch in PRESETS or arch in SMALL_RESNETS:
+        return False
+    import timm  # it takes seconds to load
+
+    if not timm.is_model(SHORT_NAMES.get(arch, arch)):
+        known = ", ".join([*PRESETS, *SMALL_RESNETS, *SHORT_NAMES])
+        raise UserError(f"there is no architecture {arch!r}; choose from {known}, or any model name in timm")
+    return True
+
+
+def timm_settings(arch: str) -> Any:
+    import timm
+
+    try:
+        return timm.get_pretrained_cfg(SHORT_NAMES.get(arch, arch))
+    except RuntimeError as error:
+        raise UserError(f"{error} Check --arch.") from error
+
+
+def usual_size(arch: str) -> int:
+    return timm_settings(arch).input_size[-1] if is_timm(arch) else 224 if "imagenet" in arch else 32
+
+
+def build_network(arch: str, classes: int, framing: Framing, exits: bool = True, **timm_options: Any) -> StagedNetwork:
+    """MAFDNet always has its exits."""
+    height, width, channels = framing.shape
+    example = torch.rand(1, channels, height, width, generator=torch.Generator().manual_seed(0))
+    network: StagedNetwork
+    if arch in PRESETS:
+        if height != width or width % PRESETS[arch].stride:
+            raise UserError(f"{arch} takes square images whose --size is a multiple of {PRESETS[arch].stride}")
+        network = Mafdnet(PRESETS[arch], classes, channels)
+    else:
+        model = _plain_model(arch, classes, framing, timm_options)
+        try:
+            network = Backbone(model, example, exits)
+        except (RuntimeError, AssertionError, AttributeError) as error:
+            raise UserError(f"{arch} can't run on {width}x{height} input; choose another --arch or --size") from error
+    return network.to(memory_format=torch.channels_last).eval()
+
+
+def _plain_model(arch: str, classes: int, framing: Framing, timm_options: dict[str, Any]) -> torch.nn.Module:
+    height, width, channels = framing.shape
+    if not is_timm(arch):
+        return SmallResNet(classes, channels, **SMALL_RESNETS[arch])
+    import timm
+
+    sized: dict[str, Any] = {"img_size": (height, width)} if timm_settings(arch).fixed_input_size else {}
+    name = SHORT_NAMES.get(arch, arch)
+    return timm.create_model(name, num_classes=classes, in_chans=channels, **sized, **timm_options)
+
+
+def network_of(bundle: Bundle) -> StagedNetwork:
+    manifest = bundle.manifest
+    network = build_network(manifest.arch, len(manifest.classes), manifest.input, exits=len(manifest.stages) > 1)
+    load_weights(network.requires_grad_(False), bundle.weights)
+    return network
+
+
+def weights_of(network: StagedNetwork) -> Weights:
+    state = network.state_dict().items()
+    return {name: np.array(value.cpu().numpy(), order="C") for name, value in state if value.is_floating_point()}
+
+
+def load_weights(network: StagedNetwork, weights: Weights) -> None:
+    state = network.state_dict()
+    for name, value in weights.items():
+        state[name].copy_(torch.from_numpy(value))

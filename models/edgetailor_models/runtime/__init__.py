@@ -1,0 +1,1 @@
+"""What running a model needs. Only `devices` loads torch."""

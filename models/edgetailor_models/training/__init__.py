@@ -1,0 +1,1 @@
+"""From images or foreign weights to a trained network."""
