@@ -11,6 +11,7 @@ from edgetailor.evaluating.replay import read_stream
 from edgetailor.method import Method
 from edgetailor_models.bundle import Bundle
 from edgetailor_models.data.folders import read_files, training_files
+from edgetailor_models.data.splits import hold_out
 from edgetailor_models.data.survey import survey
 from edgetailor_models.runtime.scores import score
 from edgetailor_models.training.building import train_bundle
@@ -26,7 +27,7 @@ def train(arch: str, options: argparse.Namespace, out: Path) -> None:
     files = {name: group[: options.images // len(files)] for name, group in files.items()}
     size, epochs = (32, options.scratch_epochs) if arch == "resnet20" else (options.size, options.epochs)
     recipe = choose_recipe(found := survey(files), options.images, arch, size, epochs, mirror=True)
-    splits = read_files(files, framing := found.framing(size), list(files)).hold_out()
+    splits = hold_out(read_files(files, framing := found.framing(size), list(files)))
     train_bundle(splits, framing, recipe, out, lambda *_: None)
 
 

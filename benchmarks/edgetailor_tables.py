@@ -8,10 +8,12 @@ import torch
 from torch.nn import functional as F
 
 from edgetailor.evaluating.replay import read_stream
+from edgetailor.learning.buffers import classes_of, frames_of
+from edgetailor.learning.jobs import Job
 from edgetailor.learning.metered import MeteredModel
 from edgetailor.learning.objectives import class_balance
 from edgetailor.learning.paper import BATCH, PaperMethod
-from edgetailor.messages import Sighting
+from edgetailor.messages import Sample
 from edgetailor_models.bundle import Bundle
 from tables import print_markdown
 from trials import start_replay
@@ -27,8 +29,8 @@ class SmoteAlone(PaperMethod):
 
 
 class Cua(SmoteAlone):
-    def _target_batch(self):
-        return np.stack([each.frame for each in self._recent]), np.array([each.class_id for each in self._recent])
+    def _target_batch(self, pictures):
+        return frames_of(pictures[:BATCH]), classes_of(pictures[:BATCH])
 
 
 class ClassBalanced(Cua):
@@ -83,8 +85,11 @@ def run(bundle: Bundle, name: str, taught: list[Domain], tested: list[Domain]) -
         for start in range(0, len(frames) - BATCH + 1, BATCH) if method else ():
             batch = frames[start : start + BATCH]
             classes = labels[start : start + BATCH] if "TRUE" in name else answers(model, batch)
-            method.observe([Sighting(0, "", frame, each) for frame, each in zip(batch, classes, strict=True)])
-            method.work()
+            method.observe([Sample(0, "", frame, each) for frame, each in zip(batch, classes, strict=True)])
+            job = Job(method._learn())  # at every batch, as the paper does
+            while job.advance():
+                job.run_task()
+            method.decisions.clear()
             steps += 1
         fresh.append(np.mean(answers(model, test_frames) == test_labels))
     final = [np.mean(answers(model, frames) == labels) for frames, labels in tested]

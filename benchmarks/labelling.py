@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from edgetailor.evaluating.replay import Stream, read_stream
+from edgetailor.messages import GalleryQuestion
 from edgetailor_models.bundle import Bundle
 from edgetailor_models.runtime.scores import Scores, score
 from tables import print_markdown
@@ -14,20 +15,16 @@ from trials import start_replay
 
 LABELS = 50
 SITTINGS = 5
-SHORTLIST_DELAY = 60  # frames that may pass while the learner is asked for its shortlist
 
 
 def play(bundle: Bundle, images: np.ndarray, labels: np.ndarray, sittings: list[int], choice: str) -> np.ndarray:
     """At each sitting the operator takes the top of the page, or frames drawn from those since the last sitting."""
     replay, rng, answers, earliest = start_replay(bundle), np.random.default_rng(0), [], 0
-    exchange = replay.exchange
-    exchange.gallery_camera = "replay"
     for index, frame in enumerate(images):
         answers.append(replay.step(frame).class_id)
-        if index + SHORTLIST_DELAY in sittings:
-            exchange.gallery_is_fresh.clear()
         if index in sittings and choice != "none":
-            ranked = [each.sighting.frame_id for each in exchange.gallery if each.worth is not None]
+            (gallery,) = replay.learner.report([GalleryQuestion("replay")]).answers
+            ranked = [each.sample.frame_id for each in gallery if each.worth is not None]
             drawn, earliest = rng.permutation(np.arange(earliest, index)).tolist(), index
             for frame_id in (ranked if choice == "ranked" else drawn)[: LABELS // len(sittings)]:
                 replay.correct(frame_id, bundle.manifest.classes[labels[frame_id]])

@@ -10,6 +10,7 @@ from PIL import Image
 from edgetailor.demo_feed import digits
 from edgetailor.launch import running_daemon
 from edgetailor_models.data.preprocess import Framing
+from edgetailor_models.data.splits import hold_out
 from edgetailor_models.training.building import train_bundle
 from edgetailor_models.training.recipe import Recipe
 
@@ -32,7 +33,7 @@ def field():
 @pytest.fixture(scope="session")
 def bundle(lab, tmp_path_factory):
     out = tmp_path_factory.mktemp("bundle") / "tiny"
-    return train_bundle(lab.hold_out(), Framing.rgb(32), Recipe("mafdnet-tiny", 10), out, lambda *_: None)
+    return train_bundle(hold_out(lab), Framing.rgb(32), Recipe("mafdnet-tiny", 10), out, lambda *_: None)
 
 
 @pytest.fixture(scope="session")

@@ -21,7 +21,7 @@ def test_train_makes_a_bundle_and_never_overwrites_one(folder, tmp_path):
     (folder / "3" / "notes.txt").write_text("x")
     (folder / "3" / "._0.png").write_text("x")
     (folder / "7").rename(folder / "狐狸")
-    arguments = ["train", folder, "--out", tmp_path / "out", "--arch", "mafdnet-tiny", "--epochs", 1]
+    arguments = ["train", folder, "--out", tmp_path / "out", "--arch", "mafdnet-tiny", "--epochs", 1, "--no-teacher"]
     assert edgetailor(*arguments).returncode == 0
     assert Bundle.open(tmp_path / "out").manifest.classes == [*"012345689", "狐狸"]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "out"]
@@ -36,7 +36,7 @@ def test_exported_weights_import_and_score_the_same(bundle, folder, field, tmp_p
         logits, run_all_exits(network_of(bundle), spec, field.subset(np.arange(5))).logits[-1], atol=1e-3
     )
 
-    common = ["import", weights, "--data", folder, *scaling, "--out", tmp_path / "again"]
+    common = ["import", weights, "--data", folder, *scaling, "--out", tmp_path / "again", "--no-teacher"]
     assert_refused(edgetailor(*common, "--arch", "resnet20"), "--arch")
     assert edgetailor(*common, "--arch", "mafdnet-tiny").returncode == 0
     reports = [
@@ -74,7 +74,7 @@ def test_replay_is_repeatable_and_blind_to_labels(bundle, field, tmp_path):
         ("weights.safetensors", lambda content: content[:-1], "damaged"),
         ("stage2.onnx", lambda content: b"", "damaged"),
         ("manifest.json", lambda content: content[:50], "not valid JSON"),
-        ("manifest.json", lambda content: json.dumps(json.loads(content) | {"format": 2}).encode(), "upgrade"),
+        ("manifest.json", lambda content: json.dumps(json.loads(content) | {"format": 3}).encode(), "upgrade"),
         ("manifest.json", lambda content: json.dumps(json.loads(content) | {"stages": []}).encode(), "stages"),
     ],
 )
@@ -126,5 +126,6 @@ def test_status_says_when_no_daemon_answers(tmp_path):
 
 def test_the_demo_shows_a_gain():
     report = subprocess.check_output([Path(sys.executable).with_name("edgetailor"), "demo"], text=True)
-    frozen, adapting = map(float, re.search(r"whole feed, top-1 %\s+([\d.]+)\s+([\d.]+)", report).groups())
-    assert adapting > frozen + 10
+    for row in ("fog", "night", "static", "whole feed"):
+        frozen, adapting = map(float, re.search(rf"{row}, top-1 %\s+([\d.]+)\s+([\d.]+)", report).groups())
+        assert adapting > frozen + 10, report

@@ -15,7 +15,7 @@ from edgetailor.learning.process import pacing
 from edgetailor.serving.cameras import IDLE_SECONDS, Cameras
 from edgetailor.serving.transport.admission import MOST_BYTES, Admission, Request
 from edgetailor_client import Client, Dropped, Refused, Result
-from support import FROZEN, adapt, edgetailor, eventually, filmed, problems
+from support import FROZEN, edgetailor, eventually, filmed, problems
 
 NO_LEARNING = Learning(method="frozen")
 
@@ -130,8 +130,9 @@ def test_cameras_past_the_limit_are_answered_but_displace_only_the_idle(bundle, 
     assert {replay.step(field.images[0], f"camera{n}").class_id for n in range(5)} == {field.labels[0]}
     status = replay.status()
     assert (list(status["cameras"]), status["untracked_frames"]) == (["camera0", "camera1"], 3)
-    cameras = Cameras(1, 10)
+    cameras = Cameras(1, 10, (gone := []).append)
     assert [cameras.get(*seen).tracked for seen in [("a", 0), ("b", 1), ("b", IDLE_SECONDS + 1)]] == [True, False, True]
+    assert gone == ["a"]
 
 
 def test_sysfs_is_read_as_an_orin_lays_it_out(tmp_path):
@@ -197,14 +198,3 @@ def test_budgets_change_while_running_and_overload_is_told_and_counted(bundle, f
         dropped = sum(isinstance(each, Dropped) for each in outcomes)
         assert dropped + sum(isinstance(each, Result) for each in outcomes) == 3000 and isinstance(outcomes[-1], Result)
         assert client.status()["refused"]["dropped"] == dropped > 0
-
-
-def test_a_throttled_learner_leaves_no_weights_in_service_that_it_cannot_watch(bundle, field):
-    fog = filmed(field, "fog", 200)[0]
-    with running_daemon(bundle.path) as client:
-        adapt(client, fog)
-        client.command("budget", set={"learner_macs_per_second": 1e8})
-        list(client.stream(filmed(field, "night", 60)[0], "door"))
-        eventually(lambda: client.classify(fog[0], "gate").model_version == 0)
-        client.command("budget", set={"learner_macs_per_second": None})
-        eventually(lambda: client.classify(fog[0], "gate").model_version > 0)

@@ -1,15 +1,19 @@
 """The default method's promises, through the daemon's own pipeline."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from edgetailor.config import Config, Learning
+from edgetailor.config import Budget, Config, Learning
 from edgetailor.evaluating.replay import Replay, columns
-from edgetailor.learning.conditions import Condition
+from edgetailor.learning.buffers import Picture
 from edgetailor.learning.default import DefaultMethod
-from edgetailor.learning.guard import Evidence, Guard, Reader
+from edgetailor.learning.guard import Guard
+from edgetailor.learning.learner import Learner
 from edgetailor.learning.metered import MeteredModel
-from edgetailor.learning.tailor import Parts
+from edgetailor.learning.settings import Settings
+from edgetailor.learning.stages.order import STAGES
 from edgetailor.messages import Correction
 from support import filmed
 
@@ -116,9 +120,9 @@ def test_a_fixed_camera_goes_back_to_frozen_when_the_lights_come_on(replay, fiel
 
 
 def test_an_audit_rolls_back_weights_that_have_turned_bad(replay, field):
-    frames = filmed(field, "static", 2500)[0]
+    frames = filmed(field, "static", 3600)[0]
     play(replay, frames[:1400])
-    for name, value in replay._learner._adaptation._coaches["gate"]._live.items():
+    for name, value in replay.pipeline.registry.newest("gate").version.weights.items():
         value += 2 * name.endswith("running_mean")
     play(replay, frames[1400:])
     assert any(e["kind"] == "rolled back" and "held-back" in e["reason"] for e in learner(replay)["events"])
@@ -141,17 +145,69 @@ def test_labels_teach_what_statistics_cannot(bundle, field):
 
 
 def test_the_guard_names_what_is_wrong_with_an_update(bundle, field):
-    model = MeteredModel(bundle)
-    guard = Guard(Reader(model), Evidence(field.images[:32], field.images[32:40], field.labels[32:40]))
-    unlabelled = Guard(Reader(model), Evidence(field.images[:32], field.images[:0], field.labels[:0]))
+    model, pictures = MeteredModel(bundle), list(map(Picture, field.images[:40], field.labels))
+    guard, unlabelled = (Guard(model, Settings(), pictures[:32], labelled, 0) for labelled in (pictures[32:], []))
     collapsed = {CLASSIFIER_BIAS: np.eye(10, dtype=np.float32)[0] * 99}
     blurred = {name: 9 * value for name, value in bundle.weights.items() if name.endswith("scales.0.1.running_var")}
-    assert "not finite" in guard.judge({CLASSIFIER_BIAS: np.full(10, np.nan, np.float32)}).objection
-    assert "labelled frames" in guard.judge(collapsed).objection
-    assert "held-back" in unlabelled.judge(blurred, live=True).objection
-    assert unlabelled.judge({}).objection and not unlabelled.judge({}, live=True).objection
-    tailor = DefaultMethod(model, Parts())._tailor
-    assert [tailor.has_collapsed(Condition("", None), weights) for weights in (collapsed, {})] == [True, False]
+    assert "not finite" in guard.validate({CLASSIFIER_BIAS: np.full(10, np.nan, np.float32)}).objection
+    assert "labelled frames" in guard.validate(collapsed).objection
+    assert "source's classes side" in unlabelled.validate(collapsed).objection
+    assert "less clearly" in unlabelled.validate(blurred).objection
+    assert unlabelled.objection_to_backbone({}) and not unlabelled.validate({}).objection
+    for picture in pictures:
+        picture.teacher_logits = 5 * np.eye(10)[picture.class_id]
+    model.bundle = replace(bundle, manifest=bundle.manifest.model_copy(update={"pretrained": True}))
+    assert "teacher sides" in unlabelled.validate(collapsed).objection
+
+
+def test_a_stage_is_a_function_in_a_list(bundle, field):
+    def favour_threes(candidate, round):
+        bias = round.model.classifier(candidate.heads, 2)[1] + np.eye(10, dtype=np.float32)[3] / 8
+        return replace(candidate, heads=candidate.heads | {CLASSIFIER_BIAS: bias}, notes=("threes",))
+
+    def served(stages):
+        model = MeteredModel(bundle)
+        replay = Replay(bundle, Config(), learner=Learner(model, DefaultMethod(model, Settings(), stages)))
+        play(replay, filmed(field, "fog", 40)[0])
+        return replay.pipeline.registry.newest("gate").version
+
+    plain, extended = served(STAGES), served([*STAGES, favour_threes])
+    assert (extended.weights[CLASSIFIER_BIAS] - plain.weights[CLASSIFIER_BIAS])[3] == pytest.approx(1 / 8)
+    assert "threes" in extended.reason and served([]).number == 0
+
+
+def test_short_conditions_one_after_another_are_each_learned(replay, field):
+    for condition in ("fog", "night", "static"):
+        frames, labels = filmed(field, condition, 300)
+        assert accuracy(play(replay, frames), labels, last=150) > 0.75
+
+
+def test_under_a_tight_allowance_weights_end_with_their_condition(replay, field):
+    night = filmed(field, "night", 300)[0]
+    assert play(replay, night)["model_version"][-1]
+    replay.pipeline.controller.set_budget(Budget(learner_macs_per_second=3e7))
+    play(replay, filmed(field, "static", 60)[0], "door")
+    assert learner(replay)["events"][-1]["camera"] == "door" and play(replay, night[:30])["model_version"].all()
+    assert not play(replay, filmed(field, "fog", 100)[0])["model_version"][20:].any()
+
+
+def test_days_that_alternate_quickly_with_nights_are_answered_as_frozen(replay, bundle, field):
+    night, days = filmed(field, "night", 900)[0], np.arange(1200) // 30 % 2 == 1
+    frames = np.empty((1200, 32, 32, 3), np.uint8)
+    frames[days], frames[~days] = field.images[:600], night[300:]
+    play(replay, night[:300])
+    versions = play(replay, frames)["model_version"].reshape(-1, 30)
+    assert not versions[1::2, 2:].any() and versions[::2].astype(bool).mean() > 0.5
+
+
+def test_a_camera_stuck_on_one_answer_is_a_problem_and_one_that_sees_one_class_is_not(bundle, field):
+    model = MeteredModel(bundle)
+    replay = Replay(bundle, Config(), learner=Learner(model, DefaultMethod(model, Settings(), stages=[])))
+    faint = as_bytes(field.images[:400] * 0.04)
+    assert len(set(play(replay, faint)["class_id"])) == 1
+    play(replay, np.tile(field.images[field.labels == 0], (6, 1, 1, 1)), "zeros")
+    (problem,) = replay.exchange.problems()
+    assert "camera gate" in problem and "to every frame" in problem
 
 
 def test_a_label_that_is_taken_back_leaves_no_trace(replay, field):
@@ -165,23 +221,10 @@ def test_a_label_that_is_taken_back_leaves_no_trace(replay, field):
     assert np.mean(play(replay, rest)["class_id"][was_seven] == 7) > 0.75
 
 
-def test_a_new_learner_recalls_each_condition_from_its_memory(replay, bundle, field):
-    night, labels = filmed(field, "night", 1200)
-    play(replay, [*night, *field.images[:200]])
-    replay.exchange.wanted_memories.append("gate")
-    play(replay, field.images[200:220])
-    again = Replay(bundle, Config())
-    again._learner.recall(replay.exchange.memories["gate"])
-    assert accuracy(play(again, night[:200]), labels[:200], last=150) > 0.8
-    assert "updated" not in learner(again)["event_counts"]
-
-
 def test_a_seeded_bundle_starts_adapted_and_can_still_go_back(replay, bundle, field, tmp_path):
     frames, labels = filmed(field, "fog", 700)
     play(replay, frames)
-    seeded = bundle.copy_with_seed(
-        replay.pipeline.cameras.by_name["gate"].lineage.model.version.weights, tmp_path / "b"
-    )
+    seeded = bundle.copy_with_seed(replay.pipeline.registry.newest("gate").version.weights, tmp_path / "b")
     assert accuracy(play(Replay(seeded, FROZEN), frames[:100]), labels[:100]) > 0.8
     fresh = Replay(seeded, Config())
     assert accuracy(play(fresh, frames[:100]), labels[:100]) > 0.8

@@ -6,6 +6,7 @@ from scipy.special import softmax
 from edgetailor.serving.cascade import Terms, run_cascade
 from edgetailor.serving.engines.engine import open_engine
 from edgetailor.serving.engines.onnx_engine import OnnxEngine
+from edgetailor_models.data.splits import hold_out
 from edgetailor_models.errors import UserError
 from edgetailor_models.export import packing
 from edgetailor_models.export.calibration import NEVER
@@ -30,7 +31,7 @@ def with_int8(bundle, lab, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(packing, "MOST_INT8_SHIFT", 1)
         out = tmp_path_factory.mktemp("int8") / "bundle"
-        return packing.pack(network_of(bundle), "mafdnet-tiny", bundle.manifest.input, *lab.hold_out(), out)
+        return packing.pack(network_of(bundle), "mafdnet-tiny", bundle.manifest.input, hold_out(lab), out)
 
 
 @pytest.fixture(params=["float32", "int8", "torch"])
@@ -46,7 +47,7 @@ def test_graphs_match_torch_at_every_exit_with_patched_weights(arch, bundle, lab
     torch.manual_seed(0)
     spec, data = bundle.manifest.input, lab.balanced_sample(20)
     network = build_network(arch, 10, spec, exits=False)
-    packed = packing.pack(network, arch, spec, *data.hold_out(), tmp_path / "bundle")
+    packed = packing.pack(network, arch, spec, hold_out(data), tmp_path / "bundle")
     rng = np.random.default_rng(0)
     changes = {name: w * rng.uniform(1, 2, w.shape).astype(np.float32) for name, w in packed.weights.items()}
     load_weights(network, changes)

@@ -4,25 +4,29 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
+from scipy.special import softmax
 from torch.utils.flop_counter import FlopCounterMode
 
-from edgetailor.learning.buffers import TailBuffer
-from edgetailor.learning.conditions import Condition
-from edgetailor.learning.default import DefaultMethod
+from edgetailor.learning.buffers import Picture, TailBuffer, classes_of, frames_of
 from edgetailor.learning.detect.spectra import Spectra
+from edgetailor.learning.learner import Learner
 from edgetailor.learning.metered import MeteredModel
 from edgetailor.learning.objectives import balanced_focal_loss, class_balance, mmd
-from edgetailor.learning.paper import PaperMethod
+from edgetailor.learning.settings import Settings
 from edgetailor.learning.smote import balanced_batch
-from edgetailor.learning.stages.centroids import sees_more_clearly, towards_centroids
+from edgetailor.learning.stages.calibration import best_scale
 from edgetailor.learning.stages.corruption import CorruptionFitter
+from edgetailor.learning.stages.labelling import balanced, neighbour_votes
 from edgetailor.learning.stages.rehearsal import ridge_fit
+from edgetailor.learning.stages.selection import sees_more_clearly
 from edgetailor.learning.stages.statistics import estimate_mix, expected_moments, matched_statistics, matching
-from edgetailor.learning.tailor import ROUNDS, Parts
-from edgetailor.messages import Sighting
+from edgetailor.messages import Sample
+from edgetailor.method import Method
 from edgetailor.serving.steady import SteadyFilter
 from edgetailor_models.data.preprocess import Framing
+from edgetailor_models.networks.linear import cross_entropy, fit_linear
 from edgetailor_models.runtime.ood import ClassGeometry
+from support import filmed
 
 seeds = st.integers(0, 999)
 
@@ -71,8 +75,8 @@ def test_smote_invents_samples_on_a_class_border():
 def test_the_buffer_is_bounded_and_keeps_rare_classes(labels):
     buffer = TailBuffer(12, 5)
     for label in [4, 4, *labels]:
-        buffer.add(np.array([label]), label)
-    frames, classes = buffer.contents()
+        buffer.add(Picture(np.array([label]), label))
+    frames, classes = frames_of(buffer.pictures()), classes_of(buffer.pictures())
     assert len(buffer) == len(frames) == min(12, len(labels) + 2)
     assert buffer.counts()[4] == 2 and frames.ravel().tolist() == classes.tolist()
 
@@ -116,16 +120,16 @@ def test_the_spectrum_inverts(seed):
 
 
 @pytest.mark.parametrize("gain, noise", [(1, 0), (0.3, 0), (1, 15), (0.4, 8)])
-def test_the_twin_tells_gain_from_noise_without_pairs(gain, noise):
+def test_the_corruption_model_tells_gain_from_noise_without_pairs(gain, noise):
     rng, spectra = np.random.default_rng(0), Spectra(Framing.rgb(32))
     texture = sum(
         ndimage.gaussian_filter(rng.normal(size=(500, 32, 32, 3)), (0, s, s, 0)) * s**1.5 for s in (0.5, 1, 3)
     )
     source, others = np.split(128 + 12 * texture * rng.lognormal(0, 0.5, (500, 1, 1, 1)), [300])
     target = gain * others + rng.normal(0, noise, others.shape)
-    twin = CorruptionFitter(spectra, spectra.transform(source)).fit(spectra.transform(target))
-    assert np.median(twin.gain[0, spectra.is_outline]) == pytest.approx(gain, rel=0.2)
-    assert np.median(twin.noise[0]) == pytest.approx(noise, abs=0.15 * noise + 0.5)
+    fitted = CorruptionFitter(spectra, spectra.transform(source)).fit(spectra.transform(target))
+    assert np.median(fitted.gain[0, spectra.is_outline]) == pytest.approx(gain, rel=0.2)
+    assert np.median(fitted.noise[0]) == pytest.approx(noise, abs=0.15 * noise + 0.5)
 
 
 def test_the_steady_filter_mends_runs_and_leaves_shuffled_frames_alone():
@@ -150,30 +154,55 @@ def test_the_serving_shortcut_for_unknown_agrees_with_the_distance(seed):
 
 
 def test_the_meter_agrees_with_torchs_flop_counter(bundle, field):
-    def default_round(model):
-        tailor, no_labels = DefaultMethod(model, Parts())._tailor, np.array([])
-        practice = lambda: tailor.by_rehearsal(Condition("", None), field.images[:96], ROUNDS[-1])  # noqa: E731
-        return lambda: tailor.take_steps(practice(), no_labels, no_labels)
-
-    def paper_step(model):
-        method = PaperMethod(model)
-        method.observe([Sighting(0, "", frame, 0, False) for frame in field.images[:32]])
-        return method.work
-
-    for prepare in (default_round, paper_step):
-        job = prepare(model := MeteredModel(bundle))
-        model.macs = 0
+    samples = [Sample(number, "gate", frame, 0) for number, frame in enumerate(filmed(field, "fog", 230)[0])]
+    for method in (Method.DEFAULT, Method.PAPER):
+        learner = Learner.for_method(method, bundle)
+        learner.adaptation.observe(samples)
+        learner.model.macs = 0
         with FlopCounterMode(display=False) as counter:
-            job()
-        assert 0.98 < model.macs / (counter.get_total_flops() / 2) < 1.15
+            while job := learner.next_job():
+                job.run_task()
+                learner.advance(job)
+        assert learner.report().status["steps"]
+        assert 0.98 < learner.model.macs / (counter.get_total_flops() / 2) < 1.15
 
 
-def test_centroids_follow_classes_that_have_moved_and_only_a_clearer_view_counts():
-    rng = np.random.default_rng(0)
-    labels, source = rng.integers(5, size=600), rng.normal(size=(5, 200))
-    features = (0.12 * source + rng.normal(size=source.shape) * 0.5)[labels] + rng.normal(size=(600, 200))
-    before = source / 20, np.zeros(5)
-    after = towards_centroids(features[:100], *before)
-    frozen, moved = (features[100:] @ weight.T + bias for weight, bias in (before, after))
-    assert np.mean(moved.argmax(1) == labels[100:]) > np.mean(frozen.argmax(1) == labels[100:]) + 0.1
-    assert sees_more_clearly(2 * frozen, frozen) and not sees_more_clearly(np.roll(frozen, 1, 1), frozen)
+def test_only_a_clearer_view_counts():
+    logits = np.random.default_rng(0).normal(size=(500, 5))
+    assert sees_more_clearly(softmax(2 * logits, 1), softmax(logits, 1))
+    assert not sees_more_clearly(softmax(np.roll(logits, 1, 1), 1), softmax(logits, 1))
+
+
+@given(seeds)
+def test_balancing_undoes_a_bias_and_leaves_sure_frames_alone(seed):
+    rng, labels = np.random.default_rng(seed), np.arange(400) % 4
+    logits = 3 * np.eye(4)[labels] + rng.normal(size=(400, 4))
+    biased, skewed = logits + np.array([3, 0, 0, -1]), 20 * np.eye(4)[labels // 3]
+    assert np.mean(balanced(biased, 2).argmax(1) == labels) > np.mean(biased.argmax(1) == labels) + 0.15
+    np.testing.assert_array_equal(balanced(skewed, 2).argmax(1), labels // 3)
+
+
+@given(seeds)
+def test_neighbours_mend_scattered_errors_and_nobody_votes_for_itself(seed):
+    rng, labels = np.random.default_rng(seed), np.arange(120) % 3
+    places = rng.normal(size=(3, 40))[labels] + 0.7 * rng.normal(size=(120, 40))
+    places -= places.mean(0)
+    votes = neighbour_votes(places / np.linalg.norm(places, axis=1, keepdims=True), Settings())
+    noisy = np.where(rng.random(120) < 0.3, rng.integers(3, size=120), labels)
+    assert np.mean((votes @ np.eye(3)[noisy]).argmax(1) == labels) > 0.93 and np.abs(votes.diagonal()).max() < 0.1
+
+
+@given(seeds, st.floats(0.5, 2))
+def test_temperature_scaling_finds_the_scale_that_made_the_targets(seed, scale):
+    logits = 2 * np.random.default_rng(seed).normal(size=(2000, 5))
+    assert best_scale(logits, softmax(scale * logits, 1)) == pytest.approx(scale, rel=0.06)
+
+
+@given(seeds, st.floats(0.01, 100))
+def test_a_linear_fit_does_not_depend_on_the_features_units(seed, unit):
+    features, labels = normal(seed, 60, 5), normal(seed + 1, 60, 3).argmax(1)
+    logits = []
+    for inputs in (features, unit * (features + 3)):
+        weight, bias = fit_linear(inputs, 3, lambda logits: cross_entropy(logits, labels).mean(), 0.01)
+        logits.append(inputs @ weight.T + bias)
+    torch.testing.assert_close(*logits, atol=0.02, rtol=0)

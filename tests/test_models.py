@@ -77,7 +77,7 @@ def test_default_thresholds_lose_at_most_half_a_point(seed):
     rng = np.random.default_rng(seed)
     confidence = 1 - rng.random(3000) ** 4 * np.array([[0.5], [0.4], [0.3]])
     correct = rng.random(3000) < confidence
-    ladder = fit_ladder(confidence, correct, [1, 2, 3])
+    ladder = fit_ladder(confidence, correct, [1, 2, 3], confidence.shape[1])
     assert ladder[0].accuracy >= correct[-1].mean() - 0.005
     assert ladder[0].mean_macs < 3
     assert ladder[-1].mean_macs == 1

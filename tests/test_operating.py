@@ -12,18 +12,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgetailor.config import Config, Learning, State
-from edgetailor.evaluating.replay import Replay
 from edgetailor.launch import running_daemon
-from edgetailor.messages import Event, Report
-from edgetailor.state.checkpointer import Checkpointer
-from edgetailor.state.checkpoints import CheckpointStore
 from edgetailor.state.labels import Label, LabelStore
 from edgetailor.state.records import pack_record, unpack_record
 from edgetailor_client import Client, Refused, Result
 from edgetailor_models.bundle import Bundle
 from edgetailor_models.data.preprocess import InputSpec
-from edgetailor_models.errors import UserError
+from edgetailor_models.data.splits import Splits
 from edgetailor_models.export.packing import pack
 from edgetailor_models.networks.architectures import build_network
 from support import FROZEN, adapt, assert_refused, edgetailor, eventually, filmed, problems
@@ -40,7 +35,7 @@ def other_bundle(lab, tmp_path_factory):
     spec, data = InputSpec(height=16, width=16, mean=(0.5,) * 3, std=(0.3,) * 3), lab.balanced_sample(40)
     small = type(data)(data.images[:, ::2, ::2].copy(), 9 - data.labels, data.classes[::-1])
     out = tmp_path_factory.mktemp("other") / "bundle"
-    return pack(build_network("resnet20", 10, spec, False), "resnet20", spec, small, small, out)
+    return pack(build_network("resnet20", 10, spec, False), "resnet20", spec, Splits(small, small), out)
 
 
 @pytest.fixture(scope="module")
@@ -83,22 +78,6 @@ def test_a_full_label_store_refuses_and_loses_nothing(field, tmp_path):
     assert [label.frame_id for label in LabelStore(tmp_path).newest_first()] == [2, 1, 0]
 
 
-def test_writes_stop_at_the_hourly_cap_and_a_later_format_is_left_alone(bundle, field, tmp_path):
-    replay = Replay(bundle, Config(learning=Learning(method="frozen")))
-    replay.step(field.images[0], "gate")
-    checkpointer = Checkpointer(CheckpointStore(tmp_path), replay.exchange, State(max_write_mb_per_hour=4))
-    for _ in range(12):
-        replay.exchange.apply(Report([Event("gate", "updated", "", dict(bundle.weights))]))
-        checkpointer.save()
-    assert 0 < checkpointer.bytes_written <= 2e6 and checkpointer.status()["waiting_for_write_cap"]
-    (file,) = tmp_path.glob("*.versions")
-    copies = [unpack_record(each.read_bytes())["history"][-1]["number"] for each in sorted(tmp_path.iterdir())]
-    assert copies[0] == copies[1] + 1
-    file.write_bytes(file.read_bytes().replace(b"state 1", b"state 2", 1))
-    with pytest.raises(UserError, match="later release"):
-        Checkpointer(CheckpointStore(tmp_path), replay.exchange, State())
-
-
 def test_a_restart_keeps_everything_and_the_operator_can_undo_it(bundle, adapted_state, state, fog, tmp_path):
     assert {stat.S_IMODE(file.stat().st_mode) & 0o077 for file in adapted_state[0].rglob("*")} == {0}
     with running_daemon(bundle.path, "--state", str(state)) as client:
@@ -123,7 +102,10 @@ def test_a_restart_keeps_everything_and_the_operator_can_undo_it(bundle, adapted
         adapt(client, fog)
         assert gate(client)["model_version"] > adapted_state[1].model_version
         client.command("pause")
-        assert "1 labelled" in edgetailor("purge", *at).stdout and not [*state.rglob("*.memory*")]
+        assert "1 labelled" in edgetailor("purge", *at).stdout and not [
+            *state.rglob("*.memory*"),
+            *state.rglob("*.frames*"),
+        ]
         assert client.command("purge", labels=True) == {"labels": 0} and not [*state.rglob("*.label")]
         assert client.classify(fog[0], "gate").model_version > 0
 

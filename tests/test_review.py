@@ -17,7 +17,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from edgetailor.launch import paced, running_daemon
 from edgetailor.learning.shortlist import Shortlist
-from edgetailor.messages import Sighting
+from edgetailor.messages import Sample
 from edgetailor_models.data.folders import read_folder
 from support import edgetailor, eventually
 
@@ -38,8 +38,8 @@ def review_of(endpoint):
 def test_the_shortlist_favours_doubt_and_holds_one_of_each_scene(field):
     shortlist = Shortlist()
     for number, frame in enumerate([*field.images, *[field.images[0]] * 500]):
-        shortlist.offer(Sighting(number, "gate", frame, 0, False, 0.99 if number % 4 else 0.5))
-    chosen = [exhibit.sighting for exhibit in shortlist.exhibits()]
+        shortlist.offer(Sample(number, "gate", frame, 0, False, 0.99 if number % 4 else 0.5))
+    chosen = [exhibit.sample for exhibit in shortlist.exhibits()]
     assert np.mean([each.confidence == 0.5 for each in chosen]) > 0.9 and len(chosen) > 50
     assert sum(np.array_equal(each.frame, field.images[0]) for each in chosen) == 1
 

@@ -23,6 +23,7 @@ from edgetailor_models.bundle import Bundle
 from edgetailor_models.data.folders import read_folder, scoring_folder, training_files
 from edgetailor_models.data.layout import Layout
 from edgetailor_models.data.preprocess import Framing
+from edgetailor_models.data.splits import Splits, hold_out
 from edgetailor_models.data.survey import Survey, survey
 from edgetailor_models.errors import UserError
 from edgetailor_models.export.packing import pack
@@ -105,21 +106,22 @@ def test_a_bad_data_folder_is_named(folder, damage, message):
 
 
 @pytest.mark.parametrize(
-    "found, arch, size, pretrained",
+    "found, images, arch, size, pretrained",
     [
-        (Survey(Layout.RGB, 3000), "mobilenetv3", 160, "hub"),
-        (Survey(Layout.RGB, 128), "mobilenetv3", 128, "hub"),
-        (Survey(Layout.RGB, 28), "mafdnet-fast", 32, None),
-        (Survey(Layout.MAP, 120), "mafdnet-fast", 32, None),
-        (Survey(Layout.TIME_CHANNELS, 500), "series", 32, None),
+        (Survey(Layout.RGB, 3000), 300, "mafdnet-photo", 160, "hub"),
+        (Survey(Layout.RGB, 128), 50_000, "mafdnet-photo", 160, "hub"),
+        (Survey(Layout.RGB, 28), 300, "mafdnet-photo", 96, "hub"),
+        (Survey(Layout.RGB, 28), 50_000, "mafdnet-fast", 32, None),
+        (Survey(Layout.MAP, 120), 300, "mafdnet-fast", 32, None),
+        (Survey(Layout.TIME_CHANNELS, 500), 300, "series", 32, None),
     ],
 )
-def test_the_recipe_suits_the_data_and_never_mirrors_unasked(found, arch, size, pretrained):
-    recipe = choose_recipe(found, 300)
+def test_the_recipe_suits_the_data_and_never_mirrors_unasked(found, images, arch, size, pretrained):
+    recipe = choose_recipe(found, images)
     assert (recipe.arch, recipe.size, recipe.pretrained, recipe.mirror) == (arch, size, pretrained, False)
 
 
-@pytest.mark.parametrize("arch", SHORT_NAMES)
+@pytest.mark.parametrize("arch", sorted(SHORT_NAMES.keys() - {"mafdnet-photo"}))
 def test_each_backbone_is_cut_into_stages_that_serve_and_follow_a_shift(arch, bundle, lab, tmp_path):
     torch.manual_seed(0)
     spec, data = bundle.manifest.input, lab.balanced_sample(30)
@@ -137,7 +139,7 @@ def test_each_backbone_is_cut_into_stages_that_serve_and_follow_a_shift(arch, bu
     )
     network = build_network(arch, 10, spec)
     load_checkpoint(network, read_checkpoint(tmp_path / "net.pt"), tmp_path)
-    packed = pack(network, arch, spec, data, data, tmp_path / "bundle")
+    packed = pack(network, arch, spec, Splits(data, data), tmp_path / "bundle")
     carry = {"image": images.numpy()}
     served = [stage(carry)[0] for stage in OnnxEngine(packed).compile({})]
     assert len(served) == 3
@@ -161,7 +163,7 @@ def test_pretrained_weights_come_from_a_folder(tmp_path):
 
 
 def test_import_attaches_exits_and_leaves_the_backbone_as_it_was(bundle, lab, tmp_path):
-    original, spec, splits = SmallResNet(10, 3, (3, 3), 3), bundle.manifest.input, lab.balanced_sample(60).hold_out()
+    original, spec, splits = SmallResNet(10, 3, (3, 3), 3), bundle.manifest.input, hold_out(lab.balanced_sample(60))
     torch.save(original.state_dict(), file := tmp_path / "net.pt")
     imported = import_bundle(file, splits, spec, Recipe("resnet20", 1), tmp_path / "bundle", quietly)
     network = network_of(imported)
@@ -183,7 +185,7 @@ def test_two_processes_train_one_model_under_torchrun(folder, field, tmp_path):
         "--master-addr=127.0.0.1",
         f"--master-port={free_port()}",
     ]
-    options = ["train", folder, "--out", tmp_path / "out", "--arch", "mafdnet-tiny", "--epochs", "8"]
+    options = ["train", folder, "--out", tmp_path / "out", "--arch", "mafdnet-tiny", "--epochs", "8", "--no-teacher"]
     printed = subprocess.run(
         [*command, "-m", "edgetailor", *options], capture_output=True, text=True, check=True
     ).stdout

@@ -11,6 +11,7 @@ from edgetailor_models.data.labelled import Labelled
 from edgetailor_models.data.preprocess import Framing
 
 IMBALANCE = 20
+FILMED_SHARE = 0.4
 FRAMES_A_CONDITION = 900
 
 Condition = Callable[[np.ndarray, np.random.Generator], np.ndarray]
@@ -33,7 +34,9 @@ def digits(size: int) -> tuple[Labelled, Labelled]:
     """Images to train on, and others to film."""
     data = load_digits()
     images = np.stack([Framing.rgb(size).from_array((image * 255 / 16).astype(np.uint8)) for image in data.images])
-    return Labelled(images, data.target.astype(np.int64), [str(name) for name in data.target_names]).hold_out(0.4)
+    everything = Labelled(images, data.target.astype(np.int64), [str(name) for name in data.target_names])
+    filmed = np.concatenate([group[: round(FILMED_SHARE * len(group))] for group in everything.shuffled_by_class()])
+    return everything.subset(np.setdiff1d(np.arange(len(images)), filmed)), everything.subset(filmed)
 
 
 def film(subjects: Labelled, rng: np.random.Generator) -> Feed:

@@ -1,4 +1,4 @@
-"""What passes between serving and learning."""
+"""What serving and learning say to each other."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,11 +8,11 @@ import numpy as np
 from edgetailor_models.bundle import Weights
 from edgetailor_models.data.preprocess import Framing
 
-# A Sighting in plain types, which the serving process pickles many times faster.
+# A Sample in plain types, which the serving process pickles many times faster.
 Served = tuple[int, str, bytes, int, bool, float]
 
 
-class Sighting(NamedTuple):
+class Sample(NamedTuple):
     """An answered frame."""
 
     frame_id: int
@@ -23,7 +23,7 @@ class Sighting(NamedTuple):
     confidence: float | None = None
 
     @classmethod
-    def of(cls, served: Served, framing: Framing) -> "Sighting":
+    def of(cls, served: Served, framing: Framing) -> "Sample":
         frame_id, camera, pixels, class_id, unknown, confidence = served
         frame = np.frombuffer(pixels, framing.dtype).reshape(framing.shape)
         return cls(frame_id, camera, frame, class_id, unknown, confidence)
@@ -41,11 +41,11 @@ class Correction(NamedTuple):
 class Exhibit(NamedTuple):
     """A frame to show an operator."""
 
-    sighting: Sighting
+    sample: Sample
     worth: float | None  # of a label for it; None for a frame of the tail buffer
 
 
-class Event(NamedTuple):
+class Decision(NamedTuple):
     """Something the learner decided. With `weights`, these tensors replace the source model's; there may be none."""
 
     camera: str | None  # None is every camera
@@ -59,27 +59,49 @@ class Order(NamedTuple):
 
     camera: str | None
     weights: Weights
-    forget: bool
+    forget: bool = False
+
+
+class GalleryQuestion(NamedTuple):
+    """Answered with a list of exhibits."""
+
+    camera: str
+
+
+class SnapshotQuestion(NamedTuple):
+    """Answered with a Snapshot, or with None for a camera that the learner doesn't know."""
+
+    camera: str | None
+    with_frames: bool = False
+    stored_parts: frozenset[str] = frozenset()  # these need not be sent
+
+
+class Snapshot(NamedTuple):
+    state: dict[str, Any]  # its weights are named, and are in `parts`
+    parts: dict[str, Weights]
+    frames: dict[str, Any] | None = None
+
+
+Question = GalleryQuestion | SnapshotQuestion
 
 
 @dataclass
 class Delivery:
     cameras: list[str]  # those still tracked
-    served: list[Served]
-    corrections: list[Correction]
+    served: list[Served] = field(default_factory=list)
+    corrections: list[Correction] = field(default_factory=list)
     orders: list[Order] = field(default_factory=list)
-    may_work: bool = True
-    wanted_memories: list[str | None] = field(default_factory=list)
-    gallery_of: str | None = None
+    questions: list[Question] = field(default_factory=list)
+    paused: bool = False
+    allowed_macs: float = np.inf  # the allowance, over the time since the last delivery
 
 
 @dataclass
 class Report:
-    events: list[Event] = field(default_factory=list)
-    macs: int = 0
-    cpu_seconds: float = 0.0
-    work_waiting: bool = False
+    decisions: list[Decision] = field(default_factory=list)
+    suspended: frozenset[str] = frozenset()  # cameras whose weights may not suit their newest frames
+    answers: list[Any] = field(default_factory=list)
+    working: bool = False
+    revisions: dict[str | None, int] = field(default_factory=dict)  # each changes when a snapshot would
     status: dict[str, Any] = field(default_factory=dict)
     cameras: dict[str, dict[str, Any]] = field(default_factory=dict)
-    memories: dict[str | None, bytes] = field(default_factory=dict)
-    gallery: list[Exhibit] | None = None

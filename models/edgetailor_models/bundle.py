@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,19 +17,33 @@ from edgetailor_models.data.labelled import Labelled
 from edgetailor_models.data.preprocess import InputSpec
 from edgetailor_models.errors import UserError, first_problem
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
 STATISTICS = "statistics.safetensors"
 SAMPLES = "samples.safetensors"
 SEED = "seed.safetensors"
+CONDITIONS = "conditions.state"
+TEACHER = "teacher.safetensors"
 REBUILD = "copy the bundle again, or rebuild it with `edgetailor train` or `edgetailor import`"
+
+HEAD_NAME = re.compile(r"stages\.\d+\.classifier\.\w+|exit\d+\.\w+")
 
 Weights = dict[str, np.ndarray]
 
 
 def graph_name(stage: int, int8: bool = False) -> str:
     return f"stage{stage + 1}{'-int8' * int8}.onnx"
+
+
+def classifier_names(exit: int) -> tuple[str, str]:
+    return f"stages.{exit}.classifier.weight", f"stages.{exit}.classifier.bias"
+
+
+def split_weights(weights: Weights) -> tuple[Weights, Weights]:
+    """Those that shape the features, and those that only read them: the classifiers, and each exit's statistics."""
+    heads = {name: value for name, value in weights.items() if HEAD_NAME.fullmatch(name)}
+    return {name: value for name, value in weights.items() if name not in heads}, heads
 
 
 class Record(BaseModel):
@@ -49,6 +64,12 @@ class OperatingPoint(Record):
     accuracy: float
 
 
+class TeacherSpec(Record):
+    arch: str
+    size: int = Field(ge=14, le=1024)
+    macs: int = Field(gt=0)
+
+
 class Manifest(Record):
     format: int = FORMAT
     arch: str
@@ -56,6 +77,10 @@ class Manifest(Record):
     input: InputSpec
     stages: list[StageSpec] = Field(min_length=1)
     ladder: list[OperatingPoint] = Field(min_length=1)  # the default point first, then ever cheaper ones
+    held_out_images: int | None = None  # how many the ladder rests on; format 1 doesn't say
+    pretrained: bool = False  # so its features hold more than its own classes need
+    hardened: bool = False  # pretrained, then fine-tuned on a camera's faults; rehearsing those adds nothing
+    teacher: TeacherSpec | None = None
     sha256: dict[str, str]
 
     @model_validator(mode="after")
@@ -63,7 +88,8 @@ class Manifest(Record):
         if any(len(point.thresholds) != len(self.stages) or point.thresholds[-1] for point in self.ladder):
             raise ValueError("each operating point needs one threshold a stage, the last being 0")
         graphs = {graph_name(index, int8) for index in range(len(self.stages)) for int8 in (False, self.has_int8)}
-        if self.sha256.keys() - {SEED} != {WEIGHTS, STATISTICS, SAMPLES, *graphs}:
+        teacher = [TEACHER] if self.teacher else []
+        if self.sha256.keys() - {SEED, CONDITIONS} != {WEIGHTS, STATISTICS, SAMPLES, *graphs, *teacher}:
             raise ValueError("sha256 must list the bundle's files")
         return self
 
@@ -117,13 +143,15 @@ class Bundle:
             manifest.sha256.get(SEED),
             manifest.input.model_dump_json(),
             manifest.classes,
+            *([manifest.sha256[CONDITIONS]] if CONDITIONS in manifest.sha256 else []),
         ]
         return checksum(json.dumps(parts).encode())[:16]
 
-    def copy_with_seed(self, seed: Weights, out: Path) -> "Bundle":
-        files = {name: self.read(name) for name in self.manifest.sha256} | {SEED: safetensors.save(seed)}
-        sums = {name: checksum(content) for name, content in files.items()}
-        return write_bundle(out, self.manifest.model_copy(update={"sha256": sums}), files)
+    def copy_with_seed(self, seed: Weights, out: Path, conditions: bytes | None = None) -> "Bundle":
+        files = {name: self.read(name) for name in self.manifest.sha256.keys() - {SEED, CONDITIONS}}
+        files |= {SEED: safetensors.save(seed)} | ({CONDITIONS: conditions} if conditions else {})
+        sums = {name: checksum(content) for name, content in sorted(files.items())}
+        return write_bundle(out, self.manifest.model_copy(update={"format": FORMAT, "sha256": sums}), files)
 
     @cached_property
     def statistics(self) -> dict[str, np.ndarray]:
@@ -163,8 +191,12 @@ def _read_manifest(path: Path) -> Manifest:
         raise UserError(f"{path} is not a bundle; give a folder made by `edgetailor train` or `edgetailor import`")
     try:
         fields = json.loads(file.read_bytes())
-        if isinstance(fields, dict) and fields.get("format") != FORMAT:
-            raise UserError(f"{path} has format {fields.get('format')!r}, and this release reads {FORMAT}; upgrade it")
+        if isinstance(fields, dict) and fields.get("format") not in range(1, FORMAT + 1):
+            raise UserError(
+                f"{path} has format {fields.get('format')!r}, and this release reads up to {FORMAT}; upgrade it"
+            )
+        if isinstance(fields, dict) and fields["format"] == 1:  # which had only these from-scratch architectures
+            fields["pretrained"] = not re.fullmatch("mafdnet.*|resnet20|series", str(fields.get("arch")))
         return Manifest.model_validate(fields)
     except ValidationError as error:
         raise UserError(f"{file} is invalid ({first_problem(error)}); {REBUILD}") from error

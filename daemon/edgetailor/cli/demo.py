@@ -31,6 +31,7 @@ def demo(seed: Annotated[int, Option(min=0, max=2**32)] = 0) -> None:
 
     from edgetailor.demo_feed import CONDITIONS, digits, film
     from edgetailor_models.data.preprocess import Framing
+    from edgetailor_models.data.splits import hold_out
     from edgetailor_models.runtime.scores import score
     from edgetailor_models.training.building import train_bundle
     from edgetailor_models.training.recipe import Recipe
@@ -42,7 +43,7 @@ def demo(seed: Annotated[int, Option(min=0, max=2**32)] = 0) -> None:
     with tempfile.TemporaryDirectory(prefix="edgetailor-") as folder:
         say(f"Training {ARCH} on {len(lab.labels):,} handwritten digits.")
         with progress_bar(EPOCHS) as show:
-            train_bundle(lab.hold_out(), Framing.rgb(recipe.size), recipe, bundle := Path(folder) / "bundle", show)
+            train_bundle(hold_out(lab), Framing.rgb(recipe.size), recipe, bundle := Path(folder) / "bundle", show)
         say(f"Streaming {len(feed.frames):,} frames of unseen digits, with no labels: {', '.join(CONDITIONS)}.")
         runs = [_serve(bundle, method, feed.frames) for method in (Method.FROZEN, Method.DEFAULT)]
 

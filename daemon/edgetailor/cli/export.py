@@ -39,7 +39,7 @@ def export(
         reply = ask(endpoint, key, "weights", camera=camera)
         if reply["fingerprint"] != opened.fingerprint:
             raise UserError(f"the daemon is not serving {bundle}; give the bundle that `status` names")
-        opened = opened.copy_with_seed(load(reply["weights"]), adapted)
+        opened = opened.copy_with_seed(load(reply["weights"]), adapted, reply["conditions"])
         say(f"Wrote {adapted}, with version {reply['version']}.")
     if onnx or weights:
         _export_network(opened, onnx, weights)
@@ -50,14 +50,14 @@ def _export_network(bundle: "Bundle", onnx: Path | None, weights: Path | None) -
     from safetensors.numpy import save
 
     from edgetailor_models.export.graphs import export_whole
-    from edgetailor_models.networks.architectures import load_weights, network_of
+    from edgetailor_models.networks.architectures import load_weights, network_of, weights_of
 
     network, spec = network_of(bundle), bundle.manifest.input
     load_weights(network, bundle.seed)
     if onnx:
         onnx.write_bytes(export_whole(network, spec))
     if weights:
-        named = {network.foreign_names.get(name, name): value for name, value in (bundle.weights | bundle.seed).items()}
+        named = {network.foreign_names.get(name, name): value for name, value in weights_of(network).items()}
         fits = np.finfo(np.float16).max
         weights.write_bytes(
             save({name: w.astype("float16") if abs(w).max() < fits else w for name, w in named.items()})

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from edgetailor.cli.options import ARCH_HELP, Epochs, LayoutChoice, OutPath, Size
+from edgetailor.cli.options import ARCH_HELP, Epochs, LayoutChoice, NoTeacher, OutPath, Size, TeacherSource
 from edgetailor.cli.train import announce, progress_bar
 from edgetailor_models.data.layout import Layout
 from edgetailor_models.errors import UserError
@@ -26,6 +26,8 @@ def import_(
     layout: LayoutChoice = None,
     exits: Annotated[bool, Option(help="Attach and train early exits. The backbone stays as it is.")] = False,
     epochs: Epochs = None,
+    teacher: TeacherSource = "hub",
+    no_teacher: NoTeacher = False,
 ) -> None:
     """Make a bundle from trained weights."""
     from edgetailor_models.bundle import check_destination
@@ -39,7 +41,9 @@ def import_(
     check_destination(out)
     files, held_out = training_files(data)
     found, count = survey(files, layout), sum(map(len, files.values()))
-    recipe = choose_recipe(found, count, arch, size, epochs or EXIT_EPOCHS, "none", exits=exits)
+    recipe = choose_recipe(
+        found, count, arch, size, epochs or EXIT_EPOCHS, "none", exits=exits, teacher=None if no_teacher else teacher
+    )
     spec = _input_spec(found.framing(size), mean, std)
     splits = read_splits(files, held_out, spec)
     with progress_bar(recipe.epochs) as show:

@@ -13,9 +13,11 @@ from edgetailor_models.errors import UserError
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A folder made by train or import.")]
 DataPath = Annotated[Path, Argument(metavar="DATA", help="A folder that holds one folder of images a class.")]
 OutPath = Annotated[Path, Option(metavar="BUNDLE", help="The bundle folder to make.")]
-ARCH_HELP = "mafdnet, mafdnet-fast, resnet20, series, mobilenetv3, regnet, efficientnet, vit, or any timm model."
+ARCH_HELP = "mafdnet-photo, mafdnet, mafdnet-fast, resnet20, series, mobilenetv3, vit, or any timm model."
 Epochs = Annotated[int | None, Option(min=1, help="Passes over the images.")]
 Size = Annotated[int | None, Option(min=16, max=1024, help="The side that images are squashed to, in pixels.")]
+TeacherSource = Annotated[str, Option(metavar="hub|PATH", help="The weights of DINOv2-S, which guides adapting.")]
+NoTeacher = Annotated[bool, Option("--no-teacher", help="Leave the teacher out: a smaller bundle, that adapts less.")]
 LayoutChoice = Annotated[Layout | None, Option(help="What an array's axes mean.", show_default="told from the data")]
 ConfigPath = Annotated[Path | None, Option(metavar="FILE", help="Settings, in TOML.")]
 Endpoint = Annotated[

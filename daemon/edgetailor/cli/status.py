@@ -46,6 +46,9 @@ def print_status(report: dict[str, Any]) -> None:
     if report["cameras"]:
         header = ["camera", "condition", "frames", "unknown", "version", "disagrees", "labels", "adapted", "frozen"]
         print_table(header, (_camera_row(name, camera) for name, camera in report["cameras"].items()), text_columns=2)
+        for name, camera in report["cameras"].items():
+            if camera.get("health") and camera["trusted"] is not False:  # those are among the problems
+                say(f"{name}: {camera['health']}")
     for event in learner["events"][-EVENTS_SHOWN:]:
         version = "" if event["model_version"] is None else f" to version {event['model_version']}"
         say(

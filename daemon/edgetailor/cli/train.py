@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from edgetailor.cli.options import ARCH_HELP, DataPath, Epochs, LayoutChoice, OutPath, Size
+from edgetailor.cli.options import ARCH_HELP, DataPath, Epochs, LayoutChoice, NoTeacher, OutPath, Size, TeacherSource
 from edgetailor.cli.output import millions, say
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from edgetailor_models.training.recipe import Recipe
 
 CHOSEN = "chosen to suit the data"
+ENOUGH_HELD_OUT = 50
 
 
 def train(
@@ -26,6 +27,8 @@ def train(
     pretrained: Annotated[
         str | None, Option(metavar="hub|none|PATH", help="A timm model's first weights.", show_default="hub")
     ] = None,
+    teacher: TeacherSource = "hub",
+    no_teacher: NoTeacher = False,
     mirror: Annotated[bool, Option(help="Flip images at random. Wrong for text and road signs.")] = False,
     exits: Annotated[bool, Option(help="Attach early exits to a backbone. MAFDNet always has its own.")] = True,
     distillation: Annotated[bool, Option(help="Early exits also learn from the last.")] = False,
@@ -44,9 +47,8 @@ def train(
     files, held_out = training_files(data)
     found, count = survey(files, layout), sum(map(len, files.values()))
     losses = {"distillation": distillation, "fusion_loss": fusion_loss, "content_loss": content_loss}
-    recipe = choose_recipe(
-        found, count, arch, size, epochs, pretrained, mirror=mirror, exits=exits, seed=seed, **losses
-    )
+    given = {"mirror": mirror, "exits": exits, "seed": seed, "teacher": None if no_teacher else teacher}
+    recipe = choose_recipe(found, count, arch, size, epochs, pretrained, **given, **losses)
     framing = found.framing(recipe.size)
     if _is_first_process():
         say(f"Found {count:,} examples of {len(files)} classes, with the layout {found.layout.value}.")
@@ -74,11 +76,17 @@ def progress_bar(epochs: int) -> Iterator["OnStep"]:
 
 def announce(bundle: "Bundle | None") -> None:
     if bundle:
-        point = bundle.manifest.ladder[0]
+        manifest = bundle.manifest
+        point, count = manifest.ladder[0], manifest.held_out_images
+        if not count:
+            say(f"Wrote {bundle.path}. Its accuracy is unknown: every image held out was a near-copy of another.")
+            return
         say(
-            f"Wrote {bundle.path}: {point.accuracy:.1%} on the images held out to calibrate, "
-            f"at {millions(point.mean_macs)} multiply-adds a frame (full depth: {millions(bundle.manifest.full_macs)})."
+            f"Wrote {bundle.path}: {point.accuracy:.1%} on {count:,} held-out images, "
+            f"at {millions(point.mean_macs)} multiply-adds a frame (full depth: {millions(manifest.full_macs)})."
         )
+        if count < ENOUGH_HELD_OUT:
+            say("So few images make that a rough figure. More scenes, or more days, would firm it up.")
 
 
 def _describe(recipe: "Recipe") -> str:

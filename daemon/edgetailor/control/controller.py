@@ -37,7 +37,7 @@ MOST_REST = 9.0  # seconds for each second of work
 
 class Controller:
     def __init__(self, manifest: Manifest, budget: Budget, stage_seconds: Sequence[float]) -> None:
-        self.stage_seconds = stage_seconds
+        self.stage_seconds, self._manifest = stage_seconds, manifest
         self._macs = [stage.macs for stage in manifest.stages]
         self._ladder = [point.thresholds for point in manifest.ladder]
         self._recent: deque[tuple[int, float]] = deque(maxlen=LATENCY_WINDOW)
@@ -48,8 +48,7 @@ class Controller:
 
     def set_budget(self, budget: Budget) -> None:
         """What is not given is chosen from the machine's measured speed and its memory."""
-        if budget.mean_macs is not None and budget.mean_macs < self._macs[0]:
-            raise UserError(f"mean_macs is below the cost of this model's first exit; raise it to {self._macs[0]}")
+        check_budget(budget, self._manifest)
         full_pass = sum(self.stage_seconds)
         self.given = budget
         self._latency_ms = budget.latency_ms or max(LEAST_DEFAULT_LATENCY_MS, 1000 * DEFAULT_LATENCY_PASSES * full_pass)
@@ -138,6 +137,11 @@ class Controller:
     def _ceilings(self) -> list[tuple[str, float | None, float]]:
         names = [name for name in ("temperature_c", "power_w") if getattr(self.given, name)]
         return [(name, getattr(self._readings, name), getattr(self.given, name)) for name in names]
+
+
+def check_budget(budget: Budget, manifest: Manifest) -> None:
+    if budget.mean_macs is not None and budget.mean_macs < (least := manifest.stages[0].macs):
+        raise UserError(f"mean_macs is below the cost of this model's first exit; raise it to {least}")
 
 
 def percentiles_ms(seconds: Iterable[float]) -> dict[str, float]:

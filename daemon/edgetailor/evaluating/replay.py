@@ -1,5 +1,6 @@
 """Drives the daemon's own pipeline and learner over a recording, on a simulated clock."""
 
+import math
 import zipfile
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from edgetailor.config import Config
+from edgetailor.learning.jobs import Job as Work
 from edgetailor.learning.process.link import DELIVERY_SECONDS
-from edgetailor.messages import Correction, Report
+from edgetailor.messages import Correction
 from edgetailor.method import Method
 from edgetailor.serving.exchange import Exchange
 from edgetailor.serving.pipeline import Job, Pipeline
@@ -69,32 +71,45 @@ class Replay:
         costs = np.diff([0, *(stage.macs for stage in bundle.manifest.stages)])
         self.pipeline = Pipeline(bundle, config, stage_seconds=(costs / SERVING_MACS_PER_SECOND).tolist())
         self.exchange = Exchange(self.pipeline, config.learning)
-        self._learner = learner
-        self._frame_seconds = 1 / fps
-        self._now = self._learner_free_at = 0.0
-        self._report: Report | None = None
+        self.learner, self._frame_seconds = learner, 1 / fps
+        self._now, self._delivered_at, self._free_at = 0.0, -math.inf, 0.0
+        self._running: Work | None = None  # its task has been run, and will have finished at `_free_at`
 
     def step(self, pixels: np.ndarray, camera: str = "replay") -> Result:
-        self._now += self._frame_seconds
-        if self._learner and self._now >= self._learner_free_at:
-            if self._report is None:
-                self._report = self._learner.step(self.exchange.delivery(self._now))
-                rate = min(LEARNER_MACS_PER_SECOND, self.pipeline.controller.learner_allowance(self._now))
-                self._learner_free_at = self._now + self._report.macs / rate
-            else:
-                self.exchange.apply(self._report)
-                self._report, self._learner_free_at = None, self._now + DELIVERY_SECONDS
-        ((_, result),) = self.pipeline.answer(
-            [Job(self.pipeline.spec.from_array(pixels), camera, self._now)], self._now
-        )
+        before, self._now = self._now, self._now + self._frame_seconds
+        if self.learner and self._now - self._delivered_at >= DELIVERY_SECONDS:
+            self._delivered_at, allowance = self._now, self.pipeline.controller.learner_allowance(self._now)
+            rate = min(LEARNER_MACS_PER_SECOND, allowance)
+            watching = self.learner.observe(delivery := self.exchange.delivery(self._now)) / rate
+            self._work(self.learner, before, watching, rate)
+            self.exchange.apply(self.learner.report(delivery.questions))
+        job = Job(self.pipeline.spec.from_array(pixels), camera, self._now)
+        ((_, result),) = self.pipeline.answer([job], self._now)
+        if isinstance(result, Exception):
+            raise result
         return result
 
     def correct(self, frame_id: int, label: str) -> None:
-        seen = self.exchange.sighting(frame_id)
-        self.exchange.corrections.append(Correction(frame_id, seen.camera, seen.frame, self.exchange.class_id(label)))
+        seen = self.pipeline.recent.find(frame_id)
+        self.exchange.corrections.append(Correction(frame_id, seen.camera, seen.frame, self.pipeline.class_id(label)))
 
     def status(self) -> dict[str, Any]:
         return self.exchange.status(self._now)
+
+    def _work(self, learner: "Learner", since: float, watching: float, rate: float) -> None:
+        """As many tasks as would have finished by now."""
+        learner.next_job()
+        if self._running is None or self._running.is_cancelled:
+            self._running, self._free_at = None, since
+        self._free_at += watching
+        while self._free_at <= self._now:
+            if self._running:
+                learner.advance(self._running)
+            self._running, spent = learner.next_job(), learner.model.macs
+            if self._running is None:
+                return
+            self._running.run_task()
+            self._free_at += (learner.model.macs - spent) / rate
 
 
 def columns(results: Iterable[Result]) -> dict[str, np.ndarray]:

@@ -1,1 +1,1 @@
-"""Adaptation. Only `messages` and `link` are imported by the serving process."""
+"""Adaptation. The serving process imports only `process`, which loads no torch."""

@@ -1,94 +1,143 @@
-"""The default method: each camera is watched for drift, tailored to its condition, and guarded."""
+"""The default method: each camera has a policy of its own, and they take turns at the one network."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from edgetailor.learning.detect.detector import Tracker
-from edgetailor.learning.detect.duplicates import Sample, Scenes
+from edgetailor.learning.buffers import Picture
+from edgetailor.learning.camera import Camera
+from edgetailor.learning.detect.detector import DriftDetector
+from edgetailor.learning.detect.duplicates import Deduplicator
 from edgetailor.learning.detect.profile import Profile
 from edgetailor.learning.detect.spectra import Spectra
+from edgetailor.learning.jobs import Job
 from edgetailor.learning.metered import MeteredModel
-from edgetailor.learning.policy import Coach
-from edgetailor.learning.tailor import Parts, Tailor
-from edgetailor.messages import Correction, Event, Order, Sighting
+from edgetailor.learning.policy import Policy
+from edgetailor.learning.settings import Settings
+from edgetailor.learning.stages.contract import Source, Stage
+from edgetailor.learning.stages.order import STAGES
+from edgetailor.learning.stages.steps import STEPS
+from edgetailor.messages import Correction, Decision, Order, Report, Sample
+from edgetailor.state.parts import attach_weights
+from edgetailor.state.records import unpack_record
+from edgetailor_models.bundle import CONDITIONS, Bundle
 
 MOST_AWAITED_CAMERAS = 64
+REPLAY_AT_ONCE = 32
 
 
 class DefaultMethod:
-    def __init__(self, model: MeteredModel, parts: Parts) -> None:
-        self._model, self._parts = model, parts
-        self._spectra = Spectra(model.bundle.manifest.input)
-        coefficients = self._spectra.transform(model.replay.images)
-        self._tailor = Tailor(model, self._spectra, coefficients, parts)
-        signatures, self._outlines = self._spectra.signatures(coefficients), self._spectra.outlines(coefficients)[0]
-        self._source = Profile.of_source(signatures.reshape(len(signatures), -1), model.replay.labels)
-        self._coaches: dict[str, Coach] = {}
+    def __init__(self, model: MeteredModel, settings: Settings, stages: Sequence[Stage] = STAGES) -> None:
+        self.decisions: list[Decision] = []
+        self._model, self._settings, self._stages = model, settings, stages
+        self._spectra = spectra = Spectra(model.bundle.manifest.input)
+        self._source, self.macs_a_frame = Source(model, spectra, settings), spectra.macs
+        batches = np.array_split(model.replay.images, -(-len(model.replay.labels) // REPLAY_AT_ONCE))
+        described = [(spectra.signatures(each), spectra.outlines(each)[0]) for each in map(spectra.transform, batches)]
+        signatures, self._outlines = map(np.concatenate, zip(*described, strict=True))
+        self._profile = Profile.of_source(signatures.reshape(len(signatures), -1), model.replay.labels)
+        self._exported = _exported_state(model.bundle)
+        self._policies: dict[str, Policy] = {}  # whoever has waited longest comes first
+        self._jobs: dict[str, tuple[Job, int]] = {}  # with the camera's epoch when each began
+        self._rounds_of_gone = 0
 
-    def observe(self, sightings: list[Sighting]) -> None:
-        if not sightings:
+    def observe(self, samples: list[Sample]) -> None:
+        if not samples:
             return
         spectra = self._spectra
-        coefficients = spectra.transform(np.stack([sighting.frame for sighting in sightings]))
-        self._model.spend(len(sightings) * spectra.macs)
+        coefficients = spectra.transform(np.stack([sample.frame for sample in samples]))
         signatures = spectra.signatures(coefficients)
         details = zip(signatures, spectra.has_structure(signatures), *spectra.outlines(coefficients), strict=True)
-        for sighting, (signature, has_structure, outline, contrast) in zip(sightings, details, strict=True):
-            sample = Sample(sighting.frame, signature.flatten(), sighting.class_id, sighting.unknown, sighting.frame_id)
-            self._coach(sighting.camera).observe(sample, has_structure, outline, float(contrast))
+        for sample, (signature, has_structure, outline, contrast) in zip(samples, details, strict=True):
+            picture = Picture(sample.frame, sample.class_id, sample.frame_id, sample.unknown, signature.flatten())
+            self._camera(sample.camera).observe(picture, has_structure, outline, float(contrast))
 
     def correct(self, correction: Correction) -> None:
-        frame_id, camera, frame, class_id = correction
-        self._coach(camera).withdraw(frame_id)
-        if class_id is not None:
+        frame_id, name, frame, class_id = correction
+        if class_id is None:
+            self._camera(name).withdraw(frame_id)
+        else:
             signature = self._spectra.signatures(self._spectra.transform(frame[None])).ravel()
-            self._coach(camera).correct(Sample(frame, signature, class_id, frame_id=frame_id))
+            self._camera(name).correct(Picture(frame, class_id, frame_id, signature=signature))
 
     def obey(self, order: Order) -> None:
-        if order.camera is not None:
-            if order.forget and (old := self._coaches.pop(order.camera, None)):
-                for sample in old.tracker.labels.values():
-                    self._coach(order.camera).correct(sample)
-            self._coach(order.camera).take_over(order.weights)
-
-    def memory(self, camera: str | None, with_frames: bool) -> dict[str, Any] | None:
-        return self._coaches[camera].tracker.memory(with_frames) if camera in self._coaches else None
-
-    def recall(self, camera: str | None, memory: dict[str, Any]) -> None:
-        if camera is not None:
-            self._coach(camera).recall(memory)
-
-    def buffered(self) -> list[Sighting]:
-        entries = ((name, *entry) for name, coach in self._coaches.items() for entry in coach.tracker.buffer.entries())
-        return [Sighting(frame_id, name, frame, class_id) for name, frame, class_id, frame_id in entries]
+        if order.camera is None:
+            return
+        if order.forget and (old := self._drop(order.camera)):
+            self._camera(order.camera).revision = old.revision + 1
+            for picture in old.labels.by_id.values():
+                self._camera(order.camera).correct(picture)
+        self._camera(order.camera).take_over(order.weights)
 
     def keep_only(self, cameras: Collection[str]) -> None:
         """What was kept over a restart waits for its camera to come back."""
-        awaited = [name for name, coach in self._coaches.items() if not coach.frames][-MOST_AWAITED_CAMERAS:]
-        self._coaches = {name: coach for name, coach in self._coaches.items() if name in cameras or name in awaited}
+        awaited = [name for name, policy in self._policies.items() if not policy.camera.frames][-MOST_AWAITED_CAMERAS:]
+        for name in self._policies.keys() - {*cameras, *awaited}:
+            self._drop(name)
 
-    def has_work(self) -> bool:
-        return any(coach.next_job() for coach in self._coaches.values())
+    def next_job(self) -> Job | None:
+        """Checks come first, even between another camera's tasks. Otherwise one job is finished before the next."""
+        for name, (job, epoch) in list(self._jobs.items()):
+            if epoch != self._policies[name].camera.epoch:
+                job.is_cancelled = True
+                del self._jobs[name]
+        for name, policy in self._policies.items():
+            if name not in self._jobs and (policy.camera.needs_check or not self._jobs) and (new := policy.next_job()):
+                self._jobs[name] = new, policy.camera.epoch
+        return max((job for job, _ in self._jobs.values()), key=lambda job: job.urgent, default=None)
 
-    def work(self) -> list[Event]:
-        """One job, for the camera that has waited longest."""
-        name = next(name for name, coach in self._coaches.items() if coach.next_job())
-        coach = self._coaches[name] = self._coaches.pop(name)
-        return coach.work()
+    def finish(self, job: Job) -> None:
+        for name in [name for name, (own, _) in self._jobs.items() if own is job]:
+            del self._jobs[name]
+            self._policies[name] = self._policies.pop(name)
 
-    def status(self) -> dict[str, Any]:
-        counts = [coach.tracker.buffer.counts() for coach in self._coaches.values()]
-        return {"steps": self._tailor.steps_taken, "buffer": np.sum([[0] * self._model.classes, *counts], 0).tolist()}
+    def buffered(self, camera: str) -> list[Sample]:
+        pictures = self._policies[camera].camera.detector.stay.buffer.pictures() if camera in self._policies else []
+        return [Sample(picture.frame_id, camera, picture.frame, picture.class_id) for picture in pictures]
 
-    def camera_status(self) -> dict[str, dict[str, Any]]:
-        return {name: coach.status() for name, coach in self._coaches.items()}
+    def report(self) -> Report:
+        cameras, classes = [policy.camera for policy in self._policies.values()], self._model.bundle.manifest.classes
+        status = {camera.name: camera.status(classes) for camera in cameras}
+        buffers = [[0] * len(classes), *(each["buffer"] for each in status.values())]
+        rounds = self._rounds_of_gone + sum(policy.rounds for policy in self._policies.values())
+        return Report(
+            suspended=frozenset(camera.name for camera in cameras if camera.is_suspended),
+            revisions={camera.name: camera.revision for camera in cameras if camera.frames or camera.revision},
+            status={"steps": STEPS * rounds, "buffer": [sum(each) for each in zip(*buffers, strict=True)]},
+            cameras=status,
+        )
 
-    def _coach(self, name: str) -> Coach:
-        if name not in self._coaches:
-            tracker = Tracker(self._source, self._model.classes, Scenes(self._outlines), self._parts.tail_buffer)
-            self._coaches[name] = Coach(name, tracker, self._tailor)
+    def state_dict(self, camera: str | None) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        return self._policies[camera].camera.state_dict() if camera in self._policies else None
+
+    def load_state_dict(self, state: dict[str, Any], frames: dict[str, Any] | None, label_ids: Collection[int]) -> None:
+        if state["camera"] is not None:
+            self._camera(state["camera"]).load_state_dict(state, frames, label_ids)
+
+    def _camera(self, name: str) -> Camera:
+        if name not in self._policies:
+            detector = DriftDetector(self._profile, self._model.classes, Deduplicator(self._outlines), self._settings)
+            camera = Camera(name, detector, self._settings, self.decisions.append)
+            self._policies[name] = Policy(camera, self._source, self._stages)
+            if self._exported:
+                camera.load_state_dict(self._exported, None, ())
             if seed := self._model.bundle.seed:
-                self._coaches[name].take_over(seed)
-        return self._coaches[name]
+                camera.take_over(seed)
+        return self._policies[name].camera
+
+    def _drop(self, name: str) -> Camera | None:
+        if name in self._jobs:
+            self._jobs.pop(name)[0].is_cancelled = True
+        policy = self._policies.pop(name, None)
+        self._rounds_of_gone += policy.rounds if policy else 0
+        return policy.camera if policy else None
+
+
+def _exported_state(bundle: Bundle) -> dict[str, Any] | None:
+    """The labels stayed behind on the other device, so none of them can be taken back here."""
+    if CONDITIONS not in bundle.manifest.sha256:
+        return None
+    record = unpack_record(bundle.read(CONDITIONS))
+    state = attach_weights(record["state"], record["parts"].__getitem__)
+    return state | {"scores": [], "conditions": [each | {"taught_by": []} for each in state["conditions"]]}

@@ -1,95 +1,121 @@
-"""The learner: takes in frames, and does one job at a time."""
+"""The learner, with no clock or socket: it observes deliveries, offers jobs, and reports."""
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterable
 from typing import Any, Protocol
 
 import torch
 from threadpoolctl import threadpool_limits
 
 from edgetailor.learning.default import DefaultMethod
+from edgetailor.learning.jobs import Job
 from edgetailor.learning.metered import MeteredModel
 from edgetailor.learning.paper import PaperMethod
+from edgetailor.learning.settings import Settings
 from edgetailor.learning.shortlist import Shortlist
-from edgetailor.learning.tailor import Parts
-from edgetailor.messages import Correction, Delivery, Event, Exhibit, Order, Report, Sighting
+from edgetailor.messages import (
+    Correction,
+    Decision,
+    Delivery,
+    Exhibit,
+    GalleryQuestion,
+    Order,
+    Question,
+    Report,
+    Sample,
+    Snapshot,
+)
 from edgetailor.method import Method
-from edgetailor.state.records import pack_record, unpack_record
-from edgetailor_models.bundle import Bundle
+from edgetailor.state.parts import detach_weights
+from edgetailor_models.bundle import Bundle, Weights
+
+WATCHING_SHARE = 0.5  # of the allowance; past it, frames are skipped
 
 
 class Adaptation(Protocol):
-    def observe(self, sightings: list[Sighting]) -> None: ...
+    """A method. Each camera's state goes by its name, and state that all cameras share by None."""
+
+    decisions: list[Decision]  # the learner takes them away
+    macs_a_frame: int  # to observe it
+
+    def observe(self, samples: list[Sample]) -> None: ...
     def correct(self, correction: Correction) -> None: ...
     def obey(self, order: Order) -> None: ...
     def keep_only(self, cameras: Collection[str]) -> None: ...
-    def has_work(self) -> bool: ...
-    def work(self) -> list[Event]: ...
-    def memory(self, camera: str | None, with_frames: bool) -> dict[str, Any] | None: ...
-    def recall(self, camera: str | None, memory: dict[str, Any]) -> None: ...
-    def buffered(self) -> list[Sighting]: ...
-    def status(self) -> dict[str, Any]: ...
-    def camera_status(self) -> dict[str, dict[str, Any]]: ...
+    def next_job(self) -> Job | None: ...
+    def finish(self, job: Job) -> None: ...
+    def buffered(self, camera: str) -> list[Sample]: ...
+    def report(self) -> Report: ...
+    def state_dict(self, camera: str | None) -> tuple[dict[str, Any], dict[str, Any]] | None: ...
+    def load_state_dict(
+        self, state: dict[str, Any], frames: dict[str, Any] | None, label_ids: Collection[int]
+    ) -> None: ...
 
 
 class Learner:
-    def __init__(self, model: MeteredModel, adaptation: Adaptation, keep_frames: bool = True) -> None:
-        self._model, self._adaptation, self._keep_frames = model, adaptation, keep_frames
-        self._shortlists: defaultdict[str, Shortlist] = defaultdict(Shortlist)
-
-    @classmethod
-    def for_method(
-        cls,
-        method: Method,
-        bundle: Bundle,
-        parts: Parts | None = None,
-        cuda: bool = False,
-        keep_frames: bool = True,
-        pay: Callable[[float], None] | None = None,
-    ) -> "Learner":
+    def __init__(self, model: MeteredModel, adaptation: Adaptation) -> None:
         # One core leaves the others to serving, and makes a replay repeat exactly.
         torch.set_num_threads(1)
         threadpool_limits(1)
-        model = MeteredModel(bundle, cuda)
-        adaptation = PaperMethod(model) if method is Method.PAPER else DefaultMethod(model, parts or Parts())
-        if pay:
-            model.pace(pay)
-        return cls(model, adaptation, keep_frames)
+        self.model, self.adaptation = model, adaptation
+        self._shortlists: defaultdict[str, Shortlist] = defaultdict(Shortlist)
+        self._paused, self._watching_macs, self._started = False, 0, time.process_time()
 
-    def step(self, delivery: Delivery) -> Report:
-        started, spent, adaptation = time.process_time(), self._model.macs, self._adaptation
+    @classmethod
+    def for_method(cls, method: Method, bundle: Bundle, cuda: bool = False) -> "Learner":
+        model = MeteredModel(bundle, cuda)
+        return cls(model, PaperMethod(model) if method is Method.PAPER else DefaultMethod(model, Settings()))
+
+    def observe(self, delivery: Delivery) -> int:
+        """It never runs the network, so it may be called while a task does. Returns its multiply-adds."""
+        adaptation, self._paused = self.adaptation, delivery.paused
+        affordable = min(WATCHING_SHARE * delivery.allowed_macs / max(1, adaptation.macs_a_frame), len(delivery.served))
+        samples = [Sample.of(each, self.model.bundle.manifest.input) for each in delivery.served]
+        samples = samples[-max(1, int(affordable)) :]
         for order in delivery.orders:
             adaptation.obey(order)
-        sightings = [Sighting.of(served, self._model.bundle.manifest.input) for served in delivery.served]
-        adaptation.observe(sightings)
-        for sighting in sightings:
-            self._shortlists[sighting.camera].offer(sighting)
+        adaptation.observe(samples)
+        for sample in samples:
+            self._shortlists[sample.camera].offer(sample)
         for correction in delivery.corrections:
             adaptation.correct(correction)
             self._shortlists[correction.camera].remove(correction.frame_id)
         adaptation.keep_only(delivery.cameras)
         for gone in self._shortlists.keys() - set(delivery.cameras):
             del self._shortlists[gone]
+        self._watching_macs += (macs := len(samples) * adaptation.macs_a_frame)
+        return macs
 
-        asked = delivery.gallery_of or delivery.wanted_memories  # whoever asked shouldn't wait for a job
-        events = adaptation.work() if delivery.may_work and not asked and adaptation.has_work() else []
-        report = self.report()
-        for camera in delivery.wanted_memories:
-            if memory := adaptation.memory(camera, self._keep_frames):
-                report.memories[camera] = pack_record({"camera": camera, **memory})
-        if (shown := delivery.gallery_of) is not None:
-            report.gallery = [Exhibit(sighting, None) for sighting in adaptation.buffered() if sighting.camera == shown]
-            report.gallery += self._shortlists[shown].exhibits()
-        report.events, report.macs, report.cpu_seconds = events, self._model.macs - spent, time.process_time() - started
+    def next_job(self) -> Job | None:
+        """The job whose task should run now. The same one is given until `advance` is called for it."""
+        return None if self._paused else self.adaptation.next_job()
+
+    def advance(self, job: Job) -> None:
+        self.adaptation.next_job()  # which cancels any job whose condition has ended
+        if not job.advance():
+            self.adaptation.finish(job)
+
+    def report(self, questions: Iterable[Question] = ()) -> Report:
+        working, report = self.next_job() is not None, self.adaptation.report()
+        report.working, report.answers = working, [self._answer(question) for question in questions]
+        report.decisions, self.adaptation.decisions[:] = list(self.adaptation.decisions), []
+        spent = {"macs": self.model.macs + self._watching_macs, "cpu_seconds": time.process_time() - self._started}
+        report.status |= spent
         return report
 
-    def recall(self, record: bytes) -> None:
-        memory = unpack_record(record)
-        self._adaptation.recall(memory["camera"], memory)
+    def load_state_dict(self, state: dict[str, Any], frames: dict[str, Any] | None, label_ids: Collection[int]) -> None:
+        """`label_ids` are those that stand. Any other was taken back, perhaps after this state was saved."""
+        self.adaptation.load_state_dict(state, frames, label_ids)
 
-    def report(self) -> Report:
-        adaptation = self._adaptation
-        return Report(
-            work_waiting=adaptation.has_work(), status=adaptation.status(), cameras=adaptation.camera_status()
-        )
+    def _answer(self, question: Question) -> list[Exhibit] | Snapshot | None:
+        if isinstance(question, GalleryQuestion):
+            buffered = [Exhibit(sample, None) for sample in self.adaptation.buffered(question.camera)]
+            return buffered + self._shortlists[question.camera].exhibits()
+        if (found := self.adaptation.state_dict(question.camera)) is None:
+            return None
+        if question.with_frames:
+            return Snapshot({}, {}, found[1])
+        parts: dict[str, Weights] = {}
+        state = detach_weights(found[0], parts)
+        return Snapshot(state, {name: part for name, part in parts.items() if name not in question.stored_parts})

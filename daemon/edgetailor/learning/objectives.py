@@ -35,4 +35,4 @@ def balanced_focal_loss(logits: Tensor, labels: Tensor, counts: Tensor) -> Tenso
 
 def forgiving_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """For operators' labels: one that the model finds all but impossible is likelier a slip, and pulls little."""
-    return -torch.log(logits.softmax(1).gather(1, labels[:, None]) + WRONG_LABEL_ODDS).mean()
+    return -torch.log(logits.softmax(1).gather(1, labels[:, None])[:, 0] + WRONG_LABEL_ODDS)

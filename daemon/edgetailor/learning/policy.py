@@ -1,333 +1,270 @@
-"""Decides, for one camera, what to learn next and which weights serve it."""
+"""What to do next for one camera. `learn` is a round: from the buffer, through the stages and the guard, to serving."""
 
 import math
-from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from edgetailor.learning.detect.detector import FRAMES_TO_IDENTIFY, Tracker
-from edgetailor.learning.detect.duplicates import Sample
-from edgetailor.learning.guard import Evidence, Guard, Ruling
-from edgetailor.learning.stages.statistics import leaning_towards
-from edgetailor.learning.stages.steps import Practice
-from edgetailor.learning.tailor import ROUNDS, Tailor
-from edgetailor.messages import Event
-from edgetailor_models.bundle import Weights
+from edgetailor.learning.background import look_at_background, scene_pictures
+from edgetailor.learning.buffers import Picture, frames_of
+from edgetailor.learning.camera import Camera
+from edgetailor.learning.detect.conditions import NOTHING, Learned
+from edgetailor.learning.guard import Guard, Validation
+from edgetailor.learning.health import verdict
+from edgetailor.learning.jobs import Job, Steps, compute
+from edgetailor.learning.settings import Rehearsal
+from edgetailor.learning.stages.adjustment import logit_offsets, shifted
+from edgetailor.learning.stages.contract import Candidate, Round, Source, Stage
+from edgetailor_models.bundle import split_weights
 
-# Credit is counted in forward passes. It bounds the cost of a camera whose condition never settles.
-CREDIT_A_FRAME = 0.65
-CREDIT_A_LABEL = 100.0
-FIRST_CREDIT = 1000.0
-MOST_CREDIT = 1500.0
-AUDIT_FRAMES = 16
-AUDIT_INTERVALS = (256, 1024)  # frames: the first, which doubles up to the last
-TENDING_INTERVAL = 48
-CLEARER_BY = 0.2
-LEANING_STEP = 0.5
-TROUBLED_SHARE = 0.2  # of frames unlike any class
-REPLACE_WITHIN = 0.1
-RETRY_GROWTH = 3
-NARROW_BUFFER = 0.15  # one class fills more than this share, beyond its even part
-SCORED_LABELS = 200
+OFFSETS_STEP = 0.5  # a smaller change in the class mix isn't worth a version
 
 
-class Coach:
-    def __init__(self, camera: str, tracker: Tracker, tailor: Tailor) -> None:
-        self.tracker = tracker
-        self.frames = 0
-        self._camera, self._tailor, self._reader = camera, tailor, tailor.reader
-        self._live: Weights = {}
-        self._served_for = tracker.source
-        self._credit = FIRST_CREDIT
-        self._last_frame = b""
-        self._ignored_frames = 0
-        self._audit_interval, self._audited_at, self._tended_at = AUDIT_INTERVALS[0], 0, 0
-        self._unscored: deque[Sample] = deque(maxlen=SCORED_LABELS)
-        self._scored: deque[tuple[bool, bool]] = deque(maxlen=SCORED_LABELS)
-        self._disagreement = 0.0
-        self._last_decision: str | None = None
-        self._events: list[Event] = []
-        self._unvetted: list[np.ndarray] | None = None  # frames gathered to check weights that came from outside
-        self._label_withdrawn = self._labels_waiting = False
+class Policy:
+    def __init__(self, camera: Camera, source: Source, stages: Sequence[Stage]) -> None:
+        self.camera, self._detector, self._source, self._stages = camera, camera.detector, source, stages
+        self._model, self._settings = source.model, source.settings
+        self._has_teacher = source.model.bundle.manifest.teacher is not None
+        self._rehearses = not (self._has_teacher and source.model.bundle.manifest.hardened)
+        self._rng = np.random.default_rng(0)
+        self._last_round, self._last_epoch = Candidate(), -1  # what the next round of this stay can use again
+        self._audit_interval, self._audited_at, self._tended_at = self._settings.audit_intervals[0], 0, 0
+        self.rounds = 0
 
-    def observe(self, sample: Sample, has_structure: bool, outline: np.ndarray, contrast: float) -> None:
-        self.frames += 1
-        self._credit = min(self._credit + CREDIT_A_FRAME, MOST_CREDIT)
-        previous, self._last_frame = self._last_frame, sample.frame.tobytes()
-        if not has_structure or previous == self._last_frame:  # a covered lens, noise, or a frozen picture
-            self._ignored_frames += 1
-            return
-        if self._unvetted is not None:
-            self._unvetted = [*self._unvetted[1 - AUDIT_FRAMES :], sample.frame]
-        if self.tracker.scenes.is_new(sample.frame, sample.class_id, outline, contrast):
-            self.tracker.add(sample)
+    def next_job(self) -> Job | None:
+        camera, detector, scene = self.camera, self._detector, self._detector.scenes.background
+        if camera.needs_check:
+            has_frames = len(camera.latest) == camera.latest.maxlen or camera.is_suspended
+            return Job(self._check(), urgent=True) if has_frames and camera.latest else self._scoring()
+        if detector.is_identifying or not detector.recent:
+            return self._scoring()
+        if camera.is_unfiled and detector.stay.pictures >= max(self._settings.gradual_windows):
+            return Job(self._check(), urgent=True)
+        if camera.published.weights and camera.usable_frames - self._audited_at >= self._audit_interval:
+            return Job(self._audit())
+        if job := self._scoring():
+            return job
+        rested = camera.usable_frames - self._tended_at >= self._settings.tending_interval
+        if scene and (not scene.looked_at or (camera.published.weights and rested and scene.strays > 1)):
+            return Job(self._tend_background())
+        if (rehearsal := self._rehearsal_due()) or self._teacher_has_news():
+            return Job(self.learn(rehearsal))
+        if camera.labels_waiting:
+            return Job(self._learn_labels())
+        return Job(self._show_teacher()) if self._wants_teacher() and detector.stay.for_teacher() else None
+
+    def learn(self, rehearsal: Rehearsal | None) -> Steps[None]:
+        camera, condition = self.camera, self._detector.condition
+        taught_on = self._detector.stay.taught_so_far
+        round = yield from self._gather(rehearsal)
+        candidate = round.incumbent
+        for stage in self._stages:
+            candidate = yield from compute(stage, candidate, round)
+        guard = round.head_guard if candidate.has_stepped else round.guard
+        validation = yield from compute(guard.validate, candidate.weights)
+
+        self.rounds += 1
+        self._last_round, self._last_epoch = candidate, camera.epoch
+        condition.taught_on = max(condition.taught_on, taught_on)
+        if rehearsal:
+            self._note_rehearsal(rehearsal, succeeded=bool(candidate.backbone))
+        self._publish(candidate, round, validation)
+
+    def _publish(self, candidate: Candidate, round: Round, validation: Validation) -> None:
+        camera, before, incumbent = self.camera, self.camera.published, round.incumbent
+        means = "; ".join(candidate.notes) or "the frames had nothing new to teach"
+        is_new = candidate.backbone is not incumbent.backbone or candidate.has_stepped
+        is_new |= candidate.heads is not incumbent.heads and self._detector.has_drifted and not candidate.backbone
+        is_lost = candidate.labels is not None and candidate.labels.trusted is False
+        if is_new and candidate.weights and not validation.objection:
+            labels = {picture.frame_id for picture in round.labelled} & camera.labels.by_id.keys()
+            # Heads that were built upon still hold what they had learned.
+            basis = before if incumbent.heads else NOTHING
+            pictures = max(basis.pictures, len(round.pictures) * candidate.has_stepped)
+            learned = Learned(candidate.weights, basis.taught_by | labels, candidate.logit_offsets, pictures)
+            self._serve(learned, validation, "updated", means)
+        elif (incumbent.backbone and not candidate.backbone) or (is_lost and before.pictures and not before.taught_by):
+            self._serve(NOTHING, Validation(None), "rolled back", means)
         else:
-            self.tracker.follow_background()
+            camera.decide("refused", f"{means}: {validation.objection}" if validation.objection else means)
+        if not (validation.objection and camera.published.weights):
+            self._detector.condition.health = verdict(candidate.labels, validation, bool(camera.published.weights))
 
-    def correct(self, sample: Sample) -> None:
-        self.tracker.label(sample)
-        self._unscored.append(sample)
-        self._credit = min(self._credit + CREDIT_A_LABEL, MOST_CREDIT)
+    def _gather(self, rehearsal: Rehearsal | None) -> Steps[Round]:
+        detector, settings, stay = self._detector, self._settings, self._detector.stay
+        yield from look_at_background(detector.scenes, self._model, self.camera.published.weights, settings)
+        buffer, labelled = stay.buffer.pictures() or list(detector.recent), self._labelled()
+        guard = Guard(self._model, settings, stay.held_back.pictures() or buffer, labelled, detector.doubt)
+        pictures, head_guard = buffer, guard
+        if len(stay.taught) >= settings.fewest_taught:
+            # The teacher may lag behind the camera, so the heads have pictures and a guard of their own.
+            yield from self._teach(labelled)
+            pictures = stay.taught.pictures()
+            pictures = [pictures[index] for index in self._rng.permutation(len(pictures))]
+            held = min(len(pictures) // 5, settings.held_back_capacity)
+            pictures, head_guard = pictures[held:], guard.holding_back(pictures[:held])
+        counts = detector.class_counts.copy()
+        return Round(
+            self._source, self._incumbent(), rehearsal, buffer, guard, pictures, head_guard, labelled, counts, self._rng
+        )
 
-    def withdraw(self, frame_id: int) -> None:
-        waiting = [sample for sample in self._unscored if sample.frame_id != frame_id]
-        had_taught = len(waiting) == len(self._unscored)
-        self._label_withdrawn |= self.tracker.labels.pop(frame_id, None) is not None and had_taught
-        self._unscored = deque(waiting, SCORED_LABELS)
+    def _incumbent(self) -> Candidate:
+        """Heads are fitted afresh, unless they were learned from more pictures than this stay has."""
+        published, stay = self.camera.published, self._detector.stay
+        backbone, heads = split_weights(published.weights)
+        is_richer = heads and published.pictures > len(stay.taught if self._has_teacher else stay.buffer)
+        last = self._last_round if self._last_epoch == self.camera.epoch else Candidate()
+        same = backbone.keys() == last.backbone.keys() and all(last.backbone[n] is w for n, w in backbone.items())
+        heads = shifted(self._model, heads, -published.logit_offsets) if is_richer else {}
+        return Candidate(backbone, heads, replay=last.replay if same else None, warm_start=last.warm_start)
 
-    def take_over(self, weights: Weights) -> None:
-        """These are being served: after a restart, from a seed, or on an operator's word."""
-        condition = self._served_for = self.tracker.condition
-        if not weights:
-            condition.practice = None
-        self._live = condition.weights = weights
-        self._unvetted = [] if weights else None
+    def _rehearsal_due(self) -> Rehearsal | None:
+        condition, pictures = self._detector.condition, self._detector.stay.pictures
+        reached = [each for each in self._settings.rehearsals if pictures >= each.pictures]
+        is_due = len(reached) > condition.rounds_done or pictures >= condition.retry_at
+        return reached[-1] if self._rehearses and self._detector.has_drifted and reached and is_due else None
 
-    def recall(self, memory: dict[str, Any]) -> None:
-        self.tracker.recall(memory)
-        self._served_for, self._unvetted = self.tracker.condition, []
+    def _note_rehearsal(self, rehearsal: Rehearsal, succeeded: bool) -> None:
+        condition, stay, settings = self._detector.condition, self._detector.stay, self._settings
+        counts, condition.rounds_done = stay.buffer.counts(), settings.rehearsals.index(rehearsal) + 1
+        is_narrow = max(counts) / max(1, sum(counts)) >= settings.narrow_buffer + 1 / len(counts)
+        again = rehearsal is settings.rehearsals[-1] and succeeded and is_narrow
+        condition.retry_at = settings.retry_growth * stay.pictures if again else math.inf
 
-    def next_job(self) -> Callable[[], None] | None:
-        tracker = self.tracker
-        # Checks on what is live never wait for credit.
-        if tracker.change and (tracker.is_settled or tracker.condition is tracker.source):
-            return self._switch_condition
-        if not tracker.is_settled:
-            return None
-        if self._unvetted is not None:
-            return self._vet if len(self._unvetted) == AUDIT_FRAMES else None
-        if self._label_withdrawn:
-            return self._unlearn_label
-        if self._live and self._usable_frames - self._audited_at >= self._audit_interval:
-            return self._audit
-        # The usual scene is most of a fixed camera's frames, so mending it comes first, and may borrow.
-        if (scene := tracker.scenes.background) and self._credit > -MOST_CREDIT:
-            rested = self._usable_frames - self._tended_at >= TENDING_INTERVAL
-            drifted = tracker.condition is not tracker.source
-            if not scene.looked_at or (drifted and rested and scene.strays > 1):
-                return self._tend_background
-        if self._credit < 0:
-            return None
-        if self._rounds_reached > tracker.condition.rounds_done or tracker.pictures >= tracker.condition.retry_at:
-            return self._learn_condition
-        if self._unscored:
-            return self._learn_labels
-        return self._learn_waiting_labels if self._labels_waiting else None
+    def _wants_teacher(self) -> bool:
+        """Not in a condition that it saw enough of on an earlier stay."""
+        condition, stay = self._detector.condition, self._detector.stay
+        if not self._model.bundle.manifest.pretrained:
+            return self._has_teacher and max(stay.taught_so_far, condition.taught_on) < self._settings.taught_for_health
+        return self._has_teacher and (stay.taught_so_far > 0 or condition.taught_on < self._settings.taught_capacity)
 
-    def work(self) -> list[Event]:
-        self._events, spent = [], self._tailor.passes_spent
-        if job := self.next_job():
-            job()
-        self._credit -= self._tailor.passes_spent - spent
-        return self._events
+    def _teacher_has_news(self) -> bool:
+        settings, before, now = self._settings, self._detector.condition.taught_on, self._detector.stay.taught_so_far
+        if before >= settings.taught_capacity:
+            return now >= before + settings.tail_gain
+        return now >= min(max(settings.fewest_taught, settings.taught_growth * before), settings.taught_capacity)
 
-    def status(self) -> dict[str, Any]:
-        adapted, frozen = np.mean(self._scored, 0).tolist() if self._scored else (None, None)
-        return {
-            "condition": self.tracker.condition.name,
-            "buffer": self.tracker.buffer.counts(),
-            "ignored_frames": self._ignored_frames,
-            "disagreement": self._disagreement,
-            "corrections": len(self.tracker.labels),
-            "adapted_accuracy": adapted,
-            "frozen_accuracy": frozen,
-            "last_decision": self._last_decision,
-        }
+    def _show_teacher(self) -> Steps[None]:
+        stay = self._detector.stay
+        yield from self._teach(pictures := stay.for_teacher())
+        stay.note_taught(pictures)
 
-    @property
-    def _usable_frames(self) -> int:
-        return self.frames - self._ignored_frames
+    def _teach(self, pictures: list[Picture]) -> Steps[None]:
+        if self._has_teacher and (new := [picture for picture in pictures if not picture.is_taught]):
+            features, logits = yield from compute(self._model.ask_teacher, frames_of(new))
+            for picture, *seen in zip(new, features, logits, strict=True):
+                picture.teacher_features, picture.teacher_logits = seen
 
-    @property
-    def _rounds_reached(self) -> int:
-        drifted = self.tracker.condition is not self.tracker.source
-        return drifted * sum(self.tracker.pictures >= plan.pictures for plan in ROUNDS)
+    def _labelled(self) -> list[Picture]:
+        """A fixed camera's usual scene vouches for itself, unless an operator has had a say."""
+        return self.camera.labels.here(self._detector) or scene_pictures(self._detector.scenes)
 
-    def _switch_condition(self) -> None:
-        condition, change, self.tracker.change = self.tracker.condition, self.tracker.change, None
-        self._unvetted, self._labels_waiting = None, bool(self.tracker.labels)
-        self._announce(change or "", f"the frames now fit the condition '{condition.name}'")
-        # A new condition keeps what is live for now, if that is no worse than the frozen model.
-        if change == "drift" and self._live:
-            condition.inherit(self._served_for)
-        weights = condition.weights if self.tracker.is_settled else {}
-        if not weights:
-            self._roll_back(f"'{condition.name}' has no weights of its own")
-        elif objection := (ruling := self._hearing(FRAMES_TO_IDENTIFY).judge(weights, live=True)).objection:
-            self._roll_back(objection)
-            if change == "recalled":  # a look-alike: what was learned for the real one stays
-                self.tracker.start_new_condition()
-            else:
-                condition.forget()
-        else:
-            self._serve(ruling, "restored", f"the weights kept for '{condition.name}'")
+    def _validate(self, learned: Learned, count: int) -> Steps[Validation]:
+        """On the newest pictures, or on the newest frames of a camera that has shown too few."""
+        recent = list(self._detector.recent)[-count:]
+        latest = list(self.camera.latest)
+        pictures = recent if len(recent) >= self._settings.pictures_to_identify else latest
+        if not self.camera.needs_check:  # a fixed camera's repeats are most of its answers
+            pictures = list(dict.fromkeys([*pictures, *latest[::2]]))
+        guard = Guard(self._model, self._settings, pictures, self._labelled(), self._detector.doubt)
+        backbone, heads = split_weights(learned.weights)
+        if heads and self._has_teacher and self._model.bundle.manifest.pretrained:
+            # The teacher is slow, and has a say only where the answers differ.
+            ours = yield from compute(guard.read, learned.weights, pictures)
+            plain = yield from compute(guard.read, backbone, pictures)
+            disputed = [pictures[index] for index in np.flatnonzero(ours.answers != plain.answers)]
+            yield from self._teach(disputed or pictures[-1:])
+        return (yield from compute(guard.validate, learned.weights))
 
-    def _vet(self) -> None:
-        """On frames rather than pictures, since a fixed camera may show no new picture for hours."""
-        frames, self._unvetted, condition = np.array(self._unvetted), None, self.tracker.condition
-        if not condition.weights:
-            self._roll_back(f"'{condition.name}' has no weights of its own")
-            return
-        _, labelled, labels, _ = self.tracker.evidence()
-        ruling = Guard(self._reader, Evidence(frames, labelled, labels)).judge(condition.weights, live=True)
-        if ruling.objection:
-            self._roll_back(ruling.objection)
+    def _check(self) -> Steps[None]:
+        """Which weights suit the condition that the frames fit now?"""
+        camera, detector, condition = self.camera, self._detector, self._detector.condition
+        is_source_confirmed = not detector.has_drifted and detector.stay.pictures >= max(self._settings.gradual_windows)
+        # A condition with nothing of its own keeps what is live for now. But a backbone was learned under drift.
+        may_keep = camera.is_unfiled or (detector.has_drifted and not condition.rounds_done + condition.taught_on)
+        may_keep &= not (is_source_confirmed and split_weights(camera.published.weights)[0])
+        objection = f"'{condition.name}' has no weights of its own"
+        for learned in [camera.published] * may_keep + [condition.learned]:
+            if learned.weights:
+                validation = yield from self._validate(learned, self._settings.pictures_to_identify)
+                if validation.objection is None:
+                    camera.is_unfiled &= learned is camera.published and not (
+                        detector.has_drifted or is_source_confirmed
+                    )
+                    self._serve(learned, validation, "restored", f"the weights kept for '{condition.name}'")
+                    return camera.settle()
+                objection = validation.objection
+        camera.is_unfiled = False
+        camera.publish(NOTHING, "rolled back", objection)
+        camera.settle()
+        if condition.learned.weights and detector.has_drifted and len(detector.recent) > 1:
+            detector.start_new_condition()  # a look-alike: what was learned for the real one stays
+            camera.changed_condition(is_new=True)
+        elif condition.learned.weights:
             condition.forget()
-        else:
-            self._serve(ruling, "restored", f"the weights kept for '{condition.name}'")
 
-    def _unlearn_label(self) -> None:
-        """Steps always start afresh from the labels in hand, so taking them again leaves no trace of the one gone."""
-        self._label_withdrawn, condition, guard = False, self.tracker.condition, self._hearing()
-        if self._live and (condition.practice or len(guard.evidence.labels)):
-            ruling = self._finish(condition.practice or self._tailor.frozen_practice, guard)
-            if not ruling.objection:
-                self._adopt(ruling, "steps without a label that was taken back")
-                return
-        condition.weights = {}
-        self._roll_back("a label was taken back")
+    def _audit(self) -> Steps[None]:
+        camera, settings, published = self.camera, self._settings, self.camera.published
+        self._audited_at = camera.usable_frames
+        self._audit_interval = min(2 * self._audit_interval, settings.audit_intervals[1])
+        validation = yield from self._validate(published, settings.audit_pictures)
+        if validation.objection:  # among the audits of a sound version, a few fail by chance
+            validation = yield from self._validate(published, 3 * settings.audit_pictures)
+        camera.disagreement += (validation.disagreement - camera.disagreement) / 2
+        offsets = logit_offsets(self._detector.class_counts, settings.logit_adjustment)
+        if validation.objection:
+            self._detector.condition.forget()
+            self._serve(NOTHING, validation, "rolled back", validation.objection)
+        elif np.any(published.logit_offsets) and np.ptp(offsets - published.logit_offsets) > OFFSETS_STEP:
+            weights = shifted(self._model, published.weights, offsets - published.logit_offsets)
+            self._serve(
+                replace(published, weights=weights, logit_offsets=offsets), validation, "updated", "a new class mix"
+            )
 
-    def _audit(self) -> None:
-        condition = self.tracker.condition
-        self._audited_at, self._audit_interval = self._usable_frames, min(2 * self._audit_interval, AUDIT_INTERVALS[1])
-        guard = self._hearing(AUDIT_FRAMES)
-        ruling = guard.judge(self._live, live=True)
-        if ruling.objection:
-            # Among the audits of a sound version, a few fail by chance. So hear it again, on more frames.
-            ruling = self._hearing(3 * AUDIT_FRAMES).judge(self._live, live=True)
-        self._disagreement += (ruling.disagreement - self._disagreement) / 2
-        if ruling.objection:
-            condition.forget()
-            self._roll_back(ruling.objection)
-        elif np.ptp(moved := self._leaning() - condition.leaning) > LEANING_STEP:
-            self._adopt(guard.judge(self._tailor.lean(self._live, moved), live=True), "a new class mix")
+    def _scoring(self) -> Job | None:
+        return Job(self._score_labels()) if self.camera.labels.unscored else None
 
-    def _learn_condition(self) -> None:
-        tracker, condition = self.tracker, self.tracker.condition
-        condition.rounds_done = self._rounds_reached
-        plan, frames = ROUNDS[condition.rounds_done - 1], tracker.buffer.contents()[0]
-        last = plan is ROUNDS[-1]
-        condition.retry_at = RETRY_GROWTH * tracker.pictures if last else math.inf
-        source = f"on {len(frames)} buffered frames, round {condition.rounds_done}"
-        practice = self._tailor.by_rehearsal(condition, frames, plan)
-        if practice is None:
-            self._announce("refused", f"rehearsal {source}: too little of any picture survives this condition")
-            return
-        if not (practice := self._tailor.with_centroids(practice, frames)).backbone:
-            self._announce("refused", f"rehearsal {source}: it sees no more clearly than the frozen model")
-            return
-        guard = self._hearing(candidate=practice.backbone)
-        means, ruling = "centroids" if practice.moves_only_centroids else "rehearsal", self._finish(practice, guard)
-        troubled = (guard.frozen_lost if ruling.objection else ruling.lost) > TROUBLED_SHARE
-        if last and troubled and self._tailor.parts.statistics:
-            challenger = self._tailor.with_centroids(self._tailor.by_statistics(frames, plan), frames)
-            challenge = self._finish(challenger, guard)
-            if not challenger.moves_only_centroids and (not challenge.objection, challenge.gain) > (
-                not ruling.objection,
-                ruling.gain,
-            ):
-                means, practice, ruling = "statistics", challenger, challenge
-        if ruling.gain > 0:
-            condition.practice = practice
-        self._contest(ruling, guard, f"{means} {source}", last)
-        counts = tracker.buffer.counts()
-        if not (troubled and ruling.objection) and max(counts) / sum(counts) < NARROW_BUFFER + 1 / len(counts):
-            condition.retry_at = math.inf
-
-    def _contest(self, ruling: Ruling, guard: Guard, means: str, last: bool) -> None:
-        """Sets a round's weights against the live ones."""
-        if self._live and last and ruling.objection:
-            # What is live passed on a few frames. Now that there are enough, it must show its gain again.
-            if objection := guard.judge(self._live).objection:
-                self.tracker.condition.weights = {}
-                self._roll_back(objection)
-        elif self._live and not last and not ruling.objection:
-            # An early round may know less than the weights that this condition inherited.
-            current = guard.judge(self._live, live=True)
-            if not current.objection and current.gain > ruling.gain + REPLACE_WITHIN:
-                ruling = ruling._replace(objection="the live version fits the held-back frames better")
-        self._adopt(ruling, means)
-
-    def _learn_labels(self) -> None:
+    def _score_labels(self) -> Steps[None]:
         """Each label tests both models before it teaches, so the accuracy in `status` is on unseen frames."""
-        frames = np.stack([sample.frame for sample in self._unscored])
-        labels = np.array([sample.class_id for sample in self._unscored])
-        self._unscored.clear()
-        adapted, frozen = ((self._reader.read(w, frames).answers == labels).tolist() for w in (self._live, {}))
-        self._scored.extend(zip(adapted, frozen, strict=True))
-        if not all(adapted):
-            self._step_on_labels("labelled frames")
+        camera, labels = self.camera, self.camera.labels
+        pictures = [labels.by_id[frame_id] for frame_id in sorted(labels.unscored)]
+        guard, conditions = Guard(self._model, self._settings, [], [], 0), self._detector.likeliest(pictures)
+        for condition in dict.fromkeys(conditions):
+            own = [picture for picture, each in zip(pictures, conditions, strict=True) if each is condition]
+            learned = camera.published if condition is self._detector.condition else condition.learned
+            adapted = yield from compute(guard.read, learned.weights, own)
+            frozen = yield from compute(guard.read, {}, own)
+            for picture, ours, theirs in zip(own, adapted.answers.tolist(), frozen.answers.tolist(), strict=True):
+                labels.score(picture, ours, theirs)
+                camera.labels_waiting |= ours != picture.class_id
+        camera.revision += 1
 
-    def _learn_waiting_labels(self) -> None:
+    def _learn_labels(self) -> Steps[None]:
         """Last night's frames are labelled by day, and can teach only once it is night again."""
-        self._labels_waiting = False
-        if any(sample.frame_id > self.tracker.condition.newest_label for sample in self.tracker.labelled_here()):
-            self._step_on_labels("labelled frames")
+        camera = self.camera
+        known = set(camera.labels.by_id)
+        if {picture.frame_id for picture in camera.labels.here(self._detector)} - camera.published.taught_by:
+            yield from self.learn(None)
+        camera.labels_waiting = bool(camera.labels.by_id.keys() - known)
 
-    def _tend_background(self) -> None:
-        scene = self.tracker.scenes.background
-        assert scene is not None
-        first_look, scene.looked_at = not scene.looked_at, True
-        scene.strays, self._tended_at = 0, self._usable_frames
-        self._look_at_background()
-        if first_look:
-            return
-        answers = self._reader.read(self._live, np.stack(scene.frames)).answers
-        if scene.clearest and np.any(answers != scene.clearest.class_id) and not self.tracker.labelled_here():
-            self._step_on_labels("frames of the camera's usual scene", AUDIT_FRAMES)
+    def _tend_background(self) -> Steps[None]:
+        """The usual scene is most of a fixed camera's frames, so a wrong answer for it earns a round."""
+        scenes, weights = self._detector.scenes, self.camera.published.weights
+        assert scenes.background is not None
+        first_look, scenes.background.looked_at = not scenes.background.looked_at, True
+        scenes.background.strays, self._tended_at = 0, self.camera.usable_frames
+        yield from look_at_background(scenes, self._model, weights, self._settings)
+        if not first_look and (pictures := scene_pictures(scenes)) and not self.camera.labels.here(self._detector):
+            reading = yield from compute(Guard(self._model, self._settings, [], [], 0).read, weights, pictures)
+            if np.any(reading.answers != pictures[0].class_id):
+                yield from self.learn(None)
 
-    def _step_on_labels(self, kind: str, newest: int = 0) -> None:
-        if self._tailor.parts.steps and len(self.tracker.evidence().labels):
-            self.tracker.condition.newest_label = max(self.tracker.labels, default=-1)
-            guard = self._hearing(newest)
-            ruling = self._finish(self.tracker.condition.practice or self._tailor.frozen_practice, guard)
-            self._adopt(ruling, f"steps on {len(guard.evidence.labels)} {kind}")
-
-    def _look_at_background(self, candidate: Weights | None = None) -> None:
-        """The usual scene keeps the answer it got when it was seen best. A candidate must see it clearly better."""
-        if (scene := self.tracker.scenes.background) is None:
-            return
-        viewers = [(self._live, 0.0)] if scene.forget_if_changed() and self._live else []
-        for weights, handicap in [*viewers, ({}, 0.0), *([(candidate, CLEARER_BY)] if candidate else [])]:
-            reading = self._reader.read(weights, np.stack(scene.frames))
-            if not reading.unknown.all():
-                scene.remember(float(reading.fit.mean()) - handicap, int(np.bincount(reading.answers).argmax()))
-
-    def _hearing(self, newest: int = 0, candidate: Weights | None = None) -> Guard:
-        self._look_at_background(candidate)
-        return Guard(self._reader, self.tracker.evidence(newest), self._tailor.parts.guard)
-
-    def _leaning(self) -> np.ndarray:
-        return leaning_towards(self.tracker.class_counts) * self._tailor.parts.leaning
-
-    def _finish(self, practice: Practice, guard: Guard) -> Ruling:
-        weights = self._tailor.take_steps(practice, guard.evidence.labelled, guard.evidence.labels)
-        # The fit is mostly of features, which centroids leave as they are. So they need only show no loss.
-        return guard.judge(self._tailor.lean(weights, self._leaning()), live=practice.moves_only_centroids)
-
-    def _adopt(self, ruling: Ruling, means: str) -> None:
-        condition = self.tracker.condition
-        if ruling.objection or self._tailor.has_collapsed(condition, ruling.weights):
-            self._announce("refused", f"{means}: {ruling.objection or 'it has collapsed to one class'}")
-            return
-        condition.leaning = self._leaning()
-        self._serve(ruling, "updated", means)
-
-    def _serve(self, ruling: Ruling, kind: str, means: str) -> None:
-        self._audit_interval, self._audited_at = AUDIT_INTERVALS[0], self._usable_frames
-        self.tracker.condition.weights, self._disagreement = ruling.weights, ruling.disagreement
-        self._served_for = self.tracker.condition
-        if ruling.weights is not self._live:
-            self._live = ruling.weights
-            self._announce(kind, f"{means}; fit {ruling.gain:+.2f} against the frozen model's", self._live)
-
-    def _roll_back(self, reason: str) -> None:
-        if self._live:
-            self._live, self._disagreement = {}, 0.0
-            self._announce("rolled back", reason, {})
-
-    def _announce(self, kind: str, reason: str, weights: Weights | None = None) -> None:
-        self._last_decision = f"{kind}: {reason}"
-        self._events.append(Event(self._camera, kind, reason, weights))
+    def _serve(self, learned: Learned, validation: Validation, kind: str, reason: str) -> None:
+        camera = self.camera
+        self._audit_interval, self._audited_at = self._settings.audit_intervals[0], camera.usable_frames
+        camera.is_unfiled &= kind == "restored"
+        if not camera.is_unfiled:
+            self._detector.condition.learned = learned
+        camera.disagreement = validation.disagreement
+        camera.publish(learned, kind, reason)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from edgetailor.messages import Exhibit, Sighting
+from edgetailor.messages import Exhibit, Sample
 
 LENGTH = 60
 UNKNOWN_WORTH = 1.0
@@ -21,25 +21,25 @@ class Shortlist:
     """
 
     def __init__(self) -> None:
-        self._entries: list[tuple[float, Sighting, np.ndarray]] = []  # best first
+        self._entries: list[tuple[float, Sample, np.ndarray]] = []  # best first
         self._rng, self._seen = np.random.default_rng(0), 0
 
-    def offer(self, sighting: Sighting) -> None:
+    def offer(self, sample: Sample) -> None:
         self._seen += 1
-        doubt = 1 - (sighting.confidence or 0) + UNKNOWN_WORTH * sighting.unknown + 1e-6
+        doubt = 1 - (sample.confidence or 0) + UNKNOWN_WORTH * sample.unknown + 1e-6
         worth = SHARPNESS * math.log(max(doubt, 1e-6)) + self._rng.gumbel() + self._seen / FADING_FRAMES
         if len(self._entries) == LENGTH and worth < self._entries[-1][0]:
             return
-        values = sighting.frame.sum(2).ravel()
+        values = sample.frame.sum(2).ravel()
         thumbnail = values[:: max(1, len(values) // THUMBNAIL_VALUES) | 1] - values.mean()
         thumbnail /= np.linalg.norm(thumbnail) + 1e-9
         alike = [entry[0] for entry in self._entries if entry[2] @ thumbnail > LOOKALIKE]
         if thumbnail.any() and worth > max(alike, default=-math.inf):
             others = [entry for entry in self._entries if entry[0] not in alike]
-            self._entries = sorted([*others, (worth, sighting, thumbnail)], key=lambda entry: -entry[0])[:LENGTH]
+            self._entries = sorted([*others, (worth, sample, thumbnail)], key=lambda entry: -entry[0])[:LENGTH]
 
     def remove(self, frame_id: int) -> None:
         self._entries = [entry for entry in self._entries if entry[1].frame_id != frame_id]
 
     def exhibits(self) -> list[Exhibit]:
-        return [Exhibit(sighting, worth - self._seen / FADING_FRAMES) for worth, sighting, _ in self._entries]
+        return [Exhibit(sample, worth - self._seen / FADING_FRAMES) for worth, sample, _ in self._entries]

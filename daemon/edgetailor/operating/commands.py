@@ -1,23 +1,28 @@
 """What an operator can ask of the daemon. These run one at a time."""
 
+import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 from safetensors.numpy import save
 
 from edgetailor.config import Budget
+from edgetailor.messages import SnapshotQuestion
 from edgetailor.operating.control_server import Command
-from edgetailor.operating.fields import field
 from edgetailor.operating.labelling import Labelling
-from edgetailor.state.checkpoints import MEMORY
-from edgetailor.state.files import sync_folder, write_durably
+from edgetailor.operating.requests import ForCamera, Purge, Reload, Request, SetBudget, checked
+from edgetailor.state.checkpoints import MEMORY, VERSIONS
+from edgetailor.state.records import pack_record
 from edgetailor_client.errors import Refused
 from edgetailor_client.protocol import Message
 from edgetailor_models.errors import first_problem
+from edgetailor_models.runtime.files import sync_folder, write_durably
 
 if TYPE_CHECKING:
     from edgetailor.operating.daemon import Daemon
+
+EXPORT_SECONDS = 30.0
 
 
 class Commands:
@@ -28,81 +33,65 @@ class Commands:
         labelling = Labelling(self._daemon)
         own = (self.pause, self.resume, self.rollback, self.reset, self.reload, self.budget, self.purge, self.weights)
         labels = (labelling.correct, labelling.withdraw, labelling.gallery, labelling.labels)
-        return {command.__name__: command for command in (*own, *labels)}
+        return {command.__name__: checked(command) for command in (*own, *labels)}
 
     def is_paused(self) -> bool:
         return self._pause_file.exists()
 
-    def pause(self, header: Message) -> Message:
+    def pause(self, request: Request) -> Message:
         return self._set_paused(True)
 
-    def resume(self, header: Message) -> Message:
+    def resume(self, request: Request) -> Message:
         return self._set_paused(False)
 
-    def rollback(self, header: Message) -> Message:
-        return self._roll_back(header, reset=False)
+    def rollback(self, request: ForCamera) -> Message:
+        return self._roll_back(request.camera, reset=False)
 
-    def reset(self, header: Message) -> Message:
-        return self._roll_back(header, reset=True)
+    def reset(self, request: ForCamera) -> Message:
+        return self._roll_back(request.camera, reset=True)
 
-    def reload(self, header: Message) -> Message:
-        path = field(header, "bundle", str, None)
-        if path is not None and "\0" in path:
+    def reload(self, request: Reload) -> Message:
+        if "\0" in (request.bundle or ""):
             raise Refused("that is not a path")
-        self._daemon.reload(Path(path) if path else None)
+        self._daemon.reload(Path(request.bundle) if request.bundle else None)
         return {"bundle": str(self._daemon.deployment.bundle.path)}
 
-    def budget(self, header: Message) -> Message:
+    def budget(self, request: SetBudget) -> Message:
         controller = self._daemon.deployment.pipeline.controller
-        changes: dict[str, Any] = field(header, "set", dict, {})
         try:
-            if changes:
-                controller.set_budget(Budget.model_validate(controller.given.model_dump() | changes))
+            if request.set:
+                controller.set_budget(Budget.model_validate(controller.given.model_dump() | request.set))
         except ValidationError as error:
             raise Refused(first_problem(error)) from error
         return self._daemon.status()["budget"]
 
-    def purge(self, header: Message) -> Message:
-        """The learner holds frames too, so it starts anew. The weights in service stay."""
-        daemon, deployment, with_labels = self._daemon, self._daemon.deployment, field(header, "labels", bool, False)
-        deployment.stop_learner(keep_memory=False)
-        try:
-            with deployment.checkpointer.lock:
-                exchange = deployment.exchange
-                for held in (
-                    exchange.memories,
-                    exchange.gallery,
-                    exchange.shown,
-                    exchange.corrections,
-                    exchange.pipeline.recent,
-                    exchange.pipeline.unlearned,
-                ):
-                    held.clear()
-                for file in (daemon.state / "adapted").glob(f"*/*/*.{MEMORY}*"):
-                    file.unlink()
-                if with_labels:
-                    daemon.labels.delete_all()
-        finally:
-            deployment.start_learner()
-        return {"labels": len(daemon.labels)}
+    def purge(self, request: Purge) -> Message:
+        if request.labels:
+            self._daemon.labels.delete_all()
+        self._daemon.deployment.purge()
+        return {"labels": len(self._daemon.labels)}
 
-    def weights(self, header: Message) -> Message:
-        deployment, camera = self._daemon.deployment, field(header, "camera", str, None)
-        versions, lineages = deployment.pipeline.versions, deployment.exchange.lineages()
-        adapted = [name for name, lineage in lineages.items() if lineage.model and lineage.model.version.number]
+    def weights(self, request: ForCamera) -> Message:
+        """A camera's newest weights, and each of its conditions with their own."""
+        deployment, camera = self._daemon.deployment, request.camera
+        registry, exchange = deployment.pipeline.registry, deployment.exchange
+        adapted = [name for name, history in registry.histories().items() if any(each.number for each in history)]
         if camera is None and len(adapted) > 1:
             raise Refused(f"{len(adapted)} cameras have adapted; name one")
-        lineage = lineages.get(camera if camera is not None else next(iter(adapted), None))
-        if lineage is None or not (version := versions.serving(lineage).version).number:
+        camera = next(iter(adapted), None) if camera is None else camera
+        version = registry.newest(camera).version
+        snapshot = exchange.ask(SnapshotQuestion(camera), EXPORT_SECONDS) if camera and deployment.learns else None
+        if not (version.number or (snapshot and snapshot.parts)):
             raise Refused("there is no adapted model for that camera; `status` shows each one's version")
         return {
             "fingerprint": deployment.bundle.fingerprint,
             "version": version.number,
             "weights": save(version.weights),
+            "conditions": snapshot and pack_record({"state": snapshot.state, "parts": snapshot.parts}),
         }
 
     def _set_paused(self, paused: bool) -> Message:
-        self._daemon.deployment.exchange.paused = paused
+        self._daemon.deployment.exchange.set_paused(paused)
         try:
             if paused:
                 write_durably(self._pause_file, b"")
@@ -113,9 +102,8 @@ class Commands:
             return {"unsaved": error.strerror}
         return {}
 
-    def _roll_back(self, header: Message, reset: bool) -> Message:
-        deployment, camera = self._daemon.deployment, field(header, "camera", str, None)
+    def _roll_back(self, camera: str | None, reset: bool) -> Message:
+        deployment = self._daemon.deployment
         versions = deployment.exchange.roll_back(camera, reset)
-        if deployment.learns:
-            deployment.exchange.wanted_memories.extend([None, *versions])
-        return {"versions": versions, "unsaved": deployment.checkpointer.save(despite_cap=True)}
+        unsaved = deployment.checkpointer.save(time.monotonic(), [VERSIONS, MEMORY]) if deployment.learns else None
+        return {"versions": versions, "unsaved": unsaved}

@@ -7,6 +7,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import zmq
 
@@ -34,10 +36,10 @@ class ControlServer(threading.Thread):
         commands: Mapping[str, Command],
         pipeline: Callable[[], Pipeline],
     ) -> None:
-        super().__init__(name="desk")
+        super().__init__(name="control")
         self._socket, self._status, self._commands, self._pipeline = socket, status, commands, pipeline
         self._subscribers, self._working = Subscribers(), threading.Lock()
-        self._asked: queue.SimpleQueue[tuple[Envelope | None, Message]] = queue.SimpleQueue()
+        self._asked: queue.SimpleQueue[tuple[Envelope | None, Callable[[], Any]]] = queue.SimpleQueue()
         self._done: deque[tuple[Envelope, Outcome]] = deque()
         self._notices: deque[tuple[str, float | None, Result, bool, bool]] = deque(maxlen=WAITING_NOTICES)
         self._bell, self._stopping = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC), False
@@ -59,9 +61,10 @@ class ControlServer(threading.Thread):
                 self._subscribers.tell(*self._notices.popleft())
             self._pipeline().on_result = self._overhear if self._subscribers else None
 
-    def run_unasked(self, op: str) -> None:
+    def run_unasked(self, action: Callable[[], None]) -> None:
         """Safe in a signal handler."""
-        self._asked.put((None, {"op": op}))
+        if self._asked.qsize() < WAITING_COMMANDS // 2:
+            self._asked.put((None, action))
 
     def stop(self) -> None:
         """A reload that is under way finishes first, or its learner would outlive the daemon."""
@@ -89,21 +92,21 @@ class ControlServer(threading.Thread):
             elif self._asked.qsize() >= WAITING_COMMANDS:
                 raise Refused("too many commands are waiting; `status` says if the disk is blocked")
             else:
-                self._asked.put((envelope, header))
+                self._asked.put((envelope, partial(self._commands[header["op"]], header)))
         except Exception as error:
             _reply(envelope, as_refusal(error))
 
     def _carry_out(self) -> None:
         while not self._stopping:
-            envelope, header = self._asked.get()
+            envelope, action = self._asked.get()
             outcome: Outcome
             try:
                 with self._working:
-                    outcome = self._commands[header["op"]](header)
+                    outcome = action()
             except Exception as error:
                 outcome = as_refusal(error)
                 if envelope is None:
-                    log.error("%s was refused: %s", header["op"], outcome)
+                    log.error("refused: %s", outcome)
             if envelope:
                 self._done.append((envelope, outcome))
                 os.eventfd_write(self._bell, 1)

@@ -9,10 +9,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from edgetailor.config import Config
+from edgetailor.control.controller import check_budget
 from edgetailor.control.telemetry import Sensors, memory_mb
 from edgetailor.operating.commands import Commands
 from edgetailor.operating.control_server import ControlServer
@@ -21,17 +22,19 @@ from edgetailor.operating.systemd import Notifier
 from edgetailor.serving.affinity import HomeCore
 from edgetailor.serving.transport.gateway import Gateway
 from edgetailor.serving.transport.sockets import Sockets
-from edgetailor.state.files import hold_lock, make_folder
 from edgetailor.state.labels import LabelStore
 from edgetailor_client.endpoints import home_folder
 from edgetailor_client.protocol import Message
 from edgetailor_models.bundle import Bundle
 from edgetailor_models.errors import UserError
 from edgetailor_models.runtime.allocator import keep_freed_memory, release_freed_memory
+from edgetailor_models.runtime.files import hold_lock, make_folder
 
 log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 0.5
+RECHECK_SECONDS = 3.0
+RELOAD_RESTORE_SECONDS = 60.0
 LOCK_SWITCH_SECONDS = 0.0002  # the longest that another thread may keep the serving one from the interpreter
 KEPT_FREE_BYTES = 32 * 2**20
 LIVE_SECTIONS = {"budget"}  # any other change needs a new deployment
@@ -64,7 +67,7 @@ class Daemon:
         """Serve until SIGINT or SIGTERM."""
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(self._gateway, "stopping", True))
-        signal.signal(signal.SIGHUP, lambda *_: self._control_server.run_unasked("reload"))
+        signal.signal(signal.SIGHUP, lambda *_: self._control_server.run_unasked(lambda: self.reload(None)))
         keep_freed_memory(KEPT_FREE_BYTES)
         sys.setswitchinterval(LOCK_SWITCH_SECONDS)
         self.deployment.start(self._commands.is_paused())
@@ -92,9 +95,18 @@ class Daemon:
         try:
             self._reload(bundle or self._bundle_path)
         except UserError as error:
-            self._reload_failure = f"a reload was refused, and the old settings serve on: {error}"
+            if bundle is None:  # the files that the next start will read are bad, and a signal has nobody to tell
+                self._reload_failure = f"a reload was refused, and the old settings serve on: {error}"
             raise
         self._bundle_path, self._reload_failure = bundle or self._bundle_path, None
+
+    def _recheck(self) -> None:
+        """A problem stands only as long as its cause."""
+        self.deployment.teach(self.labels.recheck())
+        if self._reload_failure:
+            with suppress(UserError):
+                self._read_for_reload(self._bundle_path)
+                self._reload_failure = None
 
     def status(self) -> Message:
         deployment = self.deployment
@@ -116,11 +128,16 @@ class Daemon:
             **status,
         }
 
-    def _reload(self, path: Path) -> None:
+    def _read_for_reload(self, path: Path) -> tuple[Config, Bundle]:
         old, config, bundle = self.deployment, self._read_config(), Bundle.open(path.resolve())
         fixed = [f"[{name}]" for name in FIXED_SECTIONS if getattr(config, name) != getattr(old.config, name)]
         if fixed or config.serving.endpoint != old.config.serving.endpoint:
             raise UserError(f"a change to {fixed[0] if fixed else 'the endpoint'} takes a restart")
+        check_budget(config.budget, bundle.manifest)
+        return config, bundle
+
+    def _reload(self, path: Path) -> None:
+        old, (config, bundle) = self.deployment, self._read_for_reload(path)
         if bundle == old.bundle and config.model_dump(exclude=LIVE_SECTIONS) == old.config.model_dump(
             exclude=LIVE_SECTIONS
         ):
@@ -128,19 +145,24 @@ class Daemon:
             return
         new = Deployment(bundle, config, self.state, self.labels, self._frame_ids)
         old.stop()  # its pipeline serves on, until the new one has its adapted weights
-        new.start(old.exchange.paused, restore_seconds=None)
+        new.start(old.exchange.paused, RELOAD_RESTORE_SECONDS)
         new.pipeline.on_result = old.pipeline.on_result
         self.deployment, self._gateway.pipeline = new, new.pipeline
         log.info("reloaded %s", path)
 
     def _watch(self) -> None:
+        checked_at = 0.0
         while not self._stopping.wait(WATCH_SECONDS):
+            if (self._reload_failure or self.labels.problems()) and time.monotonic() - checked_at > RECHECK_SECONDS:
+                checked_at = time.monotonic()
+                self._control_server.run_unasked(self._recheck)
             deployment = self.deployment
             deployment.pipeline.controller.sense(self._sensors.current(), WATCH_SECONDS)
-            if self._core:
-                self._core.leave_if_crowded()
-            if link := deployment.link:
-                link.supervise()
+            with suppress(OSError):  # these read /proc, which fails while descriptors are short
+                if self._core:
+                    self._core.leave_if_crowded()
+                if link := deployment.link:
+                    link.supervise()
 
 
 def default_state(config: Config) -> Path:

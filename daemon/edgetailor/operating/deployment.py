@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,12 @@ from edgetailor.method import Method
 from edgetailor.serving.exchange import WAITING_CORRECTIONS, Exchange
 from edgetailor.serving.pipeline import Pipeline
 from edgetailor.state.checkpointer import Checkpointer
-from edgetailor.state.checkpoints import CheckpointStore
-from edgetailor.state.labels import LabelStore
+from edgetailor.state.checkpoints import CheckpointStore, delete_frames
+from edgetailor.state.labels import Label, LabelStore
 from edgetailor_client.errors import BadFrame, UnknownLabel
 from edgetailor_models.bundle import Bundle
 
 RESTORE_SECONDS = 0.7  # serving starts after this, even if some cameras' weights are still loading
-STOP_SECONDS = 5.0
 STARTING_LABEL_BYTES = 64 * 2**20
 
 
@@ -29,11 +28,12 @@ class Deployment:
         self, bundle: Bundle, config: Config, state: Path, labels: LabelStore, frame_ids: Iterator[int]
     ) -> None:
         self.bundle, self.config, self._labels = bundle, config, labels
+        self._adapted = state / "adapted"
         self.pipeline = Pipeline(bundle, config, frame_ids)
         self.exchange = Exchange(self.pipeline, config.learning)
         # Weights adapted from another bundle, or by another method, have a folder of their own.
         self.checkpointer = Checkpointer(
-            CheckpointStore(state / "adapted" / bundle.fingerprint / config.learning.method.value),
+            CheckpointStore(self._adapted / bundle.fingerprint / config.learning.method.value),
             self.exchange,
             config.state,
         )
@@ -43,31 +43,42 @@ class Deployment:
     def learns(self) -> bool:
         return self.config.learning.method is not Method.FROZEN
 
-    def start(self, paused: bool, restore_seconds: float | None = RESTORE_SECONDS) -> None:
-        self.exchange.paused = paused
+    def start(self, paused: bool, restore_seconds: float = RESTORE_SECONDS) -> None:
+        self.exchange.set_paused(paused)
         if self.learns:
             self.checkpointer.start()
             self.checkpointer.restored.wait(restore_seconds)
-            self.start_learner()
-
-    def start_learner(self) -> None:
-        if self.learns:
-            self.link = LearnerLink(self.exchange, self.bundle, self.config, self._prepare_learner)
-            self.link.start()
-
-    def stop_learner(self, keep_memory: bool) -> None:
-        if link := self.link:
-            link.stop(STOP_SECONDS * keep_memory)
+            self._start_learner()
 
     def stop(self) -> None:
-        self.stop_learner(keep_memory=True)
-        if self.checkpointer.is_alive():
-            self.checkpointer.stop(STOP_SECONDS)
+        if self.link:
+            self.checkpointer.stop()
+            self.link.stop()
+
+    def purge(self) -> None:
+        """The learner holds frames too, so it starts anew. The weights in service stay."""
+        with self.checkpointer.lock:
+            if self.link:
+                self.link.stop()
+            try:
+                for held in (self.exchange.corrections, self.pipeline.recent, self.pipeline.unlearned):
+                    held.clear()
+                delete_frames(self._adapted)
+            finally:
+                if self.link:
+                    self._start_learner()
+
+    def teach(self, labels: Iterable[Label]) -> None:
+        for label in labels:
+            with suppress(UnknownLabel, BadFrame):  # it stays on disk, for a bundle that it suits
+                frame, class_id = self.pipeline.spec.from_array(label.values), self.pipeline.class_id(label.label)
+                self.exchange.corrections.append(Correction(label.frame_id, label.camera, frame, class_id))
 
     def problems(self) -> list[str]:
         return [
             *self.pipeline.controller.problems(),
             *self.checkpointer.problems(),
+            *self.exchange.problems(),
             *(self.link.problems() if self.link else []),
         ]
 
@@ -79,18 +90,15 @@ class Deployment:
         )
         return status | {"state": self.checkpointer.status()}
 
-    def _prepare_learner(self) -> Iterator[bytes]:
+    def _start_learner(self) -> None:
+        self.link = LearnerLink(self.exchange, self.bundle, self.config, self._prepare_learner)
+        self.link.start()
+
+    def _prepare_learner(self) -> Iterator[object]:
         self.checkpointer.restored.wait()
-        spec, usable = self.pipeline.spec, []
-        for label in itertools.islice(
-            self._labels.newest_first(), min(WAITING_CORRECTIONS, STARTING_LABEL_BYTES // spec.frame_bytes)
-        ):
-            with suppress(UnknownLabel, BadFrame):  # it stays on disk, for a bundle that it suits
-                usable.append(
-                    Correction(
-                        label.frame_id, label.camera, spec.from_array(label.values), self.exchange.class_id(label.label)
-                    )
-                )
-        self.exchange.corrections.extend(reversed(usable))
-        self.exchange.brief_learner()
-        return self.checkpointer.stored_memories()
+        most = min(WAITING_CORRECTIONS, STARTING_LABEL_BYTES // self.pipeline.spec.frame_bytes)
+        self.teach(reversed(list(itertools.islice(self._labels.newest_first(), most))))
+        yield (label_ids := self._labels.ids())
+        with self.checkpointer.lock:
+            self.checkpointer.forget_snapshots()
+            yield from self.checkpointer.store.snapshots(self.pipeline.cameras.limit + 1, label_ids)

@@ -43,6 +43,7 @@ class StatusCollector(Collector):
             ("unknown_total", "Frames unlike any class", lambda camera: camera["unknown_frames"]),
             ("dropped_total", "Frames dropped under overload", lambda camera: camera["dropped_frames"]),
             ("idle_seconds", "Since the last frame", lambda camera: camera["idle_seconds"]),
+            ("untrusted", "1 if it is listed under problems", lambda camera: camera.get("trusted") is False),
             ("model_version", "0 is the bundle's own", lambda camera: camera["model_version"]),
             (
                 "drifted",

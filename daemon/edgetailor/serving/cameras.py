@@ -1,12 +1,12 @@
 """What the serving side keeps for each camera, bounded in number."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from edgetailor.control.controller import percentiles_ms
-from edgetailor.serving.registry import Lineage
 from edgetailor.serving.steady import SteadyFilter
 
 IDLE_SECONDS = 600.0
@@ -18,7 +18,7 @@ RARITY_POWER = 0.5
 
 class Camera:
     def __init__(self, classes: int, tracked: bool) -> None:
-        self.tracked, self.steady, self.lineage = tracked, SteadyFilter(classes), Lineage()
+        self.tracked, self.steady = tracked, SteadyFilter(classes)
         self.last_seen = -np.inf
         self.frames = self.unknown_frames = self.dropped_frames = 0
         self.steady_class: int | None = None
@@ -55,8 +55,8 @@ class Camera:
 
 
 class Cameras:
-    def __init__(self, limit: int, classes: int) -> None:
-        self.limit, self._classes = limit, classes
+    def __init__(self, limit: int, classes: int, on_leaving: Callable[[str], None]) -> None:
+        self.limit, self._classes, self._on_leaving = limit, classes, on_leaving
         self.by_name: dict[str, Camera] = {}
         self.untracked_frames = 0
 
@@ -77,4 +77,5 @@ class Cameras:
             name, idlest = min(self.by_name.copy().items(), key=lambda item: item[1].last_seen)
             if now - idlest.last_seen > IDLE_SECONDS:
                 del self.by_name[name]
+                self._on_leaving(name)
         return len(self.by_name) < self.limit

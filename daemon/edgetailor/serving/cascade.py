@@ -21,7 +21,7 @@ class Verdict(NamedTuple):
     position: int  # in the batch
     exit: int
     class_id: int
-    confidence: float
+    confidence: float  # NaN if the output is not finite, and the frame then goes no further
     odds: np.ndarray  # each class's probability over the winner's
     features: np.ndarray
     cut_short: bool
@@ -44,8 +44,6 @@ def run_cascade(
             class_id = int(own.argmax())
             odds = np.exp(own - own[class_id])
             confidence = 1 / sum(odds.tolist())
-            if not confidence > 0:
-                raise ArithmeticError("the model's output is not finite")
             sureness = confidence if rarity is None else float(rarity[class_id] / odds.dot(rarity))
             unsure = sureness < thresholds[exit]
             if unsure and time.perf_counter() + len(positions) * stage_seconds[exit + 1] < deadline:

@@ -1,25 +1,19 @@
-"""What passes between a pipeline and its learner, and the operator's hand on the versions."""
+"""Keeps a pipeline and its learner in step: deliveries go out, and reports come in."""
 
-import logging
 import math
 import threading
-import time
-from collections import Counter, deque
+from collections import deque
+from concurrent.futures import Future, TimeoutError
 from typing import Any, TypeVar
 
-import numpy as np
-
 from edgetailor.config import Learning
-from edgetailor.messages import Correction, Delivery, Event, Exhibit, Order, Report, Sighting
+from edgetailor.messages import Correction, Decision, Delivery, Order, Question, Report
+from edgetailor.serving.decisions import DecisionLog
 from edgetailor.serving.pipeline import Pipeline
-from edgetailor.serving.registry import Lineage, Version
-from edgetailor_client.errors import FrameExpired, Refused, UnknownLabel
-
-log = logging.getLogger(__name__)
+from edgetailor.serving.registry import SHARED
+from edgetailor_client.errors import Refused
 
 WAITING_CORRECTIONS = 4096
-EVENTS_SHOWN = 50
-SHOWN_BYTES = 8 * 2**20
 MOST_FRAMES_A_SECOND = 600  # more would leave the learner no time for anything but looking
 
 Item = TypeVar("Item")
@@ -31,63 +25,39 @@ class Exchange:
     def __init__(self, pipeline: Pipeline, settings: Learning) -> None:
         self.pipeline, self.settings, self.paused = pipeline, settings, False
         self.corrections: deque[Correction] = deque(maxlen=WAITING_CORRECTIONS)
-        self.wanted_memories: deque[str | None] = deque(maxlen=pipeline.cameras.limit + 1)
-        self.memories: dict[str | None, bytes] = {}
-        self.gallery: list[Exhibit] = []
-        self.shown: dict[int, Sighting] = {}  # frames that an operator may be looking at, and so may label
-        self.gallery_camera = ""
-        self.gallery_is_fresh = threading.Event()
-        self.gallery_is_fresh.set()
+        self.report = Report()  # the latest, less its weights
+        self.connected = False  # whether a learner is there to answer
+        self.asked = threading.Event()
+        self._registry, self._decisions, self._lock = pipeline.registry, DecisionLog(), threading.RLock()
         self._orders: dict[str | None, Order] = {}
-        self._lock = threading.RLock()
-        self._report = Report()
-        self._events: deque[dict[str, Any]] = deque(maxlen=EVENTS_SHOWN)
-        self._event_counts: Counter[str] = Counter()
-        self._totals: dict[str, float] = {"frames_seen": 0, "macs": 0, "cpu_seconds": 0.0}
-        self._delivered_at = -math.inf
-
-    def lineages(self) -> dict[str | None, Lineage]:
-        cameras = self.pipeline.cameras.by_name.copy()
-        return {None: self.pipeline.versions.shared, **{name: camera.lineage for name, camera in cameras.items()}}
-
-    def conditions(self) -> dict[str, str]:
-        return {name: camera["condition"] for name, camera in self._report.cameras.items()}
-
-    def frames_of(self, name: str | None) -> int:
-        camera = self.pipeline.cameras.by_name.get(name or "")
-        return camera.frames if camera else self.pipeline.frames
-
-    def sighting(self, frame_id: int) -> Sighting:
-        recent = self.pipeline.recent.copy()
-        # A reload can leave gaps in the numbers.
-        if served := next((each for each in reversed(recent) if each[0] == frame_id), None):
-            return Sighting.of(served, self.pipeline.spec)
-        if frame_id in self.shown:
-            return self.shown[frame_id]
-        raise FrameExpired(f"frame {frame_id} is not among the last {recent.maxlen} that the daemon answered")
-
-    def show(self, sightings: list[Sighting]) -> None:
-        latest = {sighting.frame_id: sighting for sighting in sightings}
-        older = [item for item in self.shown.items() if item[0] not in latest]
-        self.shown = dict(older[-SHOWN_BYTES // self.pipeline.spec.frame_bytes :]) | latest
-
-    def class_id(self, label: str) -> int:
-        if label not in (classes := self.pipeline.manifest.classes):
-            raise UnknownLabel(f"{label!r:.80} is not one of the model's classes, which `status --json` lists")
-        return classes.index(label)
+        self._questions: deque[tuple[Question, Future[Any]]] = deque()
+        self._unanswered: list[Future[Any]] = []
+        self._delivered_at, self._delivered_paused, self._frames_seen = -math.inf, False, 0
 
     @property
     def has_news(self) -> bool:
-        asked = self._orders or self.wanted_memories or not self.gallery_is_fresh.is_set()
-        return bool(
-            asked or self.pipeline.unlearned or self.corrections or (self._report.work_waiting and not self.paused)
-        )
+        waiting = self._orders or self._questions or self.corrections or self.pipeline.unlearned
+        return bool(waiting or self.report.working or self.paused != self._delivered_paused)
+
+    def ask(self, question: Question, seconds: float) -> Any:
+        """The learner answers even in the middle of a job."""
+        if not self.connected:
+            raise Refused("the learner is not running; `status` says why")
+        self._questions.append((question, answer := Future[Any]()))
+        self.asked.set()
+        try:
+            return answer.result(seconds)
+        except TimeoutError:
+            raise Refused(f"the learner gave no answer in {seconds:g} s") from None
 
     def delivery(self, now: float) -> Delivery:
-        served = _drain(self.pipeline.unlearned)
-        served = served[-math.ceil(MOST_FRAMES_A_SECOND * min(max(now - self._delivered_at, 0.01), 60)) :]
-        self._delivered_at = now
-        self._totals["frames_seen"] += len(served)
+        seconds = min(max(now - self._delivered_at, 0.01), 60)
+        served = _drain(self.pipeline.unlearned)[-math.ceil(MOST_FRAMES_A_SECOND * seconds) :]
+        self._delivered_at, self._delivered_paused = now, self.paused
+        self._frames_seen += len(served)
+        self.asked.clear()
+        asked = _drain(self._questions)  # before the orders, so that an answer allows for every order given before it
+        self._unanswered = [answer for _, answer in asked]
         with self._lock:
             orders, self._orders = list(self._orders.values()), {}
         return Delivery(
@@ -95,97 +65,94 @@ class Exchange:
             served,
             _drain(self.corrections),
             orders,
-            may_work=not self.paused,
-            wanted_memories=_drain(self.wanted_memories),
-            gallery_of=None if self.gallery_is_fresh.is_set() else self.gallery_camera,
+            [question for question, _ in asked],
+            self._delivered_paused,
+            seconds * self.pipeline.controller.learner_allowance(now),
         )
 
     def apply(self, report: Report) -> None:
-        self._totals["macs"] += report.macs
-        self._totals["cpu_seconds"] += report.cpu_seconds
-        for event in report.events:
-            with self._lock:
-                if event.weights is None or self.settings.shadow:
-                    self.note(event.camera, event.kind, event.reason)
-                elif lineage := self.lineages().get(event.camera):
-                    self._install(lineage, event)
-        self.memories |= report.memories
-        if report.gallery is not None:
-            self.gallery = report.gallery
-            self.gallery_is_fresh.set()
-        self._report = Report(work_waiting=report.work_waiting, status=report.status, cameras=report.cameras)
-
-    def restore(self, name: str | None, history: list[Version]) -> None:
-        lineage = self.pipeline.versions.shared if name is None else self.pipeline.cameras.get(name, -np.inf).lineage
         with self._lock:
-            self.pipeline.versions.replace(lineage, history)
+            # At once for those that must stop, and only after its new weights are in for any that may go on.
+            self._registry.suspended |= self._overridable(report.suspended)
+            for decision in report.decisions:
+                self._carry_out(decision)
+            self._registry.suspended = self._overridable(report.suspended)
+        for answer, value in zip(self._unanswered, report.answers, strict=False):
+            answer.set_result(value)
+        report.decisions, report.answers, self._unanswered = [], [], []
+        self.report = report
 
-    def brief_learner(self) -> None:
+    def connect(self) -> None:
         """Tell a new learner what is being served."""
         with self._lock:
-            for name, lineage in self.lineages().items():
-                if lineage.model and lineage.model.version.weights:
-                    self._order(name, lineage)
+            for camera in self._registry.histories():
+                if self._registry.newest(camera).version.weights:
+                    self._order(camera)
+            self.connected = True
 
-    def abandon_adaptation(self, reason: str) -> None:
-        """For when nothing guards the adapted versions any more. Those that an operator is holding stay."""
+    def disconnect(self, failure: str | None) -> None:
+        """After a failure nothing guards the adapted versions, so they go. Those that an operator is holding stay."""
         with self._lock:
-            self._report = Report()
-            for name, lineage in self.lineages().items():
-                if lineage.model and lineage.model.version.number and not self.paused:
-                    self.pipeline.versions.replace(lineage, [*lineage.history, self.pipeline.versions.initial.version])
-                    self.note(name, "rolled back", reason, 0)
+            self.connected, self.report = False, Report()
+            for answer in [*self._unanswered, *(answer for _, answer in _drain(self._questions))]:
+                answer.set_exception(Refused("the learner stopped"))
+            self._unanswered = []
+            for camera, history in self._registry.histories().items():
+                if failure and history[-1].number and not self.paused:
+                    self._registry.replace(camera, [*history, self._registry.initial.version])
+                    self._note(camera, "rolled back", failure)
 
-    def roll_back(self, camera: str | None, reset: bool = False) -> dict[str, int]:
-        """One version back or, with `reset`, all the way. Returns each camera's version afterwards."""
+    def set_paused(self, paused: bool) -> None:
         with self._lock:
-            lineages = self.lineages()
-            if camera is not None and camera not in lineages:
+            self.paused = paused
+            self._registry.suspended = self._overridable(self._registry.suspended)
+
+    def roll_back(self, camera: str | None, reset: bool) -> dict[str, int]:
+        """On an operator's word. Returns each camera's version afterwards."""
+        with self._lock:
+            names = [name for name in self.pipeline.cameras.by_name.copy() if camera in (None, name)]
+            if camera is not None and not names:
                 raise Refused(f"there is no camera {camera!r:.140}; `status` lists them")
-            if camera is not None and lineages[None].history:
-                raise Refused("with the paper method all cameras share one model; name no camera")
-            chosen = {
-                name: each for name, each in lineages.items() if camera in (None, name) and (reset or each.history)
-            }
-            if not chosen:
-                raise Refused("there is no earlier version to go back to")
-            for name, lineage in chosen.items():
-                had_versions = bool(lineage.history)
-                self.pipeline.versions.replace(lineage, [] if reset else list(lineage.history)[:-1])
-                self._order(name, lineage, forget=reset)
-                if had_versions:
-                    self.note(name, "reset" if reset else "rolled back", "an operator asked", self._version(lineage))
-            return {name: self._version(each) for name, each in lineages.items() if name and camera in (None, name)}
+            moved = self._registry.roll_back(camera, reset)
+            for name in {*moved, *names, *([SHARED] if camera is None else [])} if reset else moved:
+                self._order(name, forget=reset)
+            for name in moved:
+                self._note(name, "reset" if reset else "rolled back", "an operator asked")
+            self._registry.suspended = self._overridable(self._registry.suspended)
+            return {name: self._registry.newest(name).version.number for name in names}
 
-    def note(self, camera: str | None, kind: str, reason: str, version: int | None = None) -> None:
-        self._event_counts[kind] += 1
-        entry = {"frame": self.pipeline.frames, "time": time.time(), "camera": camera, "kind": kind, "reason": reason}
-        self._events.append(entry | {"model_version": version})
-        log.info("%s: %s: %s", camera or "all cameras", kind, reason)
+    def problems(self) -> list[str]:
+        cameras = self.report.cameras.items()
+        return [f"camera {name}: {camera['health']}" for name, camera in cameras if camera.get("trusted") is False]
 
     def status(self, now: float) -> dict[str, Any]:
-        status, report = self.pipeline.status(now), self._report
+        status, report = self.pipeline.status(now), self.report
         for name, camera in status["cameras"].items():
             camera |= report.cameras.get(name, {})
         learner = {"method": self.settings.method.value, "shadow": self.settings.shadow, "paused": self.paused}
-        events = {"event_counts": dict(self._event_counts), "events": list(self._events)}
-        return status | {"learner": learner | self._totals | report.status | events}
+        totals = {"frames_seen": self._frames_seen, "macs": 0, "cpu_seconds": 0.0}
+        return status | {"learner": learner | totals | report.status | self._decisions.status()}
 
-    def _install(self, lineage: Lineage, event: Event) -> None:
-        assert event.weights is not None
-        if self.paused or event.camera in self._orders:
-            # The operator spoke while this was being made, and has the last word.
-            self._order(event.camera, lineage)
-        else:
-            self.pipeline.versions.add(lineage, event.weights, f"{event.kind}: {event.reason}")
-            self.note(event.camera, event.kind, event.reason, self._version(lineage))
+    def _overridable(self, cameras: frozenset[str]) -> frozenset[str]:
+        """The operator has the last word."""
+        return frozenset() if self.paused or self.settings.shadow else cameras - self._orders.keys()
 
-    def _order(self, name: str | None, lineage: Lineage, forget: bool = False) -> None:
-        forget = forget or (name in self._orders and self._orders[name].forget)
-        self._orders[name] = Order(name, self.pipeline.versions.serving(lineage).version.weights, forget)
+    def _carry_out(self, decision: Decision) -> None:
+        camera, kind, reason, weights = decision
+        if weights is None or self.settings.shadow:
+            self._decisions.add(self.pipeline.frames, camera, kind, reason, None)
+        elif self.paused or camera in self._orders:  # the operator spoke while this was being made
+            self._order(camera)
+        elif camera is SHARED or camera in self.pipeline.cameras.by_name:
+            self._registry.add(camera, weights, f"{kind}: {reason}")
+            self._note(camera, kind, reason)
 
-    def _version(self, lineage: Lineage) -> int:
-        return self.pipeline.versions.serving(lineage).version.number
+    def _note(self, camera: str | None, kind: str, reason: str) -> None:
+        self._decisions.add(self.pipeline.frames, camera, kind, reason, self._registry.newest(camera).version.number)
+
+    def _order(self, camera: str | None, forget: bool = False) -> None:
+        forget = forget or (camera in self._orders and self._orders[camera].forget)
+        self._orders[camera] = Order(camera, self._registry.newest(camera).version.weights, forget)
 
 
 def _drain(queue: deque[Item]) -> list[Item]:

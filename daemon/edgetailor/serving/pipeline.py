@@ -3,7 +3,6 @@
 import itertools
 import math
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,15 +14,15 @@ from edgetailor.messages import Served
 from edgetailor.serving.cameras import Camera, Cameras
 from edgetailor.serving.cascade import Terms, Verdict, run_cascade
 from edgetailor.serving.engines.engine import open_engine, time_stages
+from edgetailor.serving.recent import RecentFrames, frame_ring
 from edgetailor.serving.registry import Model, Registry
+from edgetailor_client.errors import InternalError, UnknownLabel
 from edgetailor_client.protocol import Result
 from edgetailor_models.bundle import Bundle
 from edgetailor_models.data.layout import Layout
-from edgetailor_models.runtime.ood import ClassGeometry, is_blank, is_flat
+from edgetailor_models.runtime.ood import is_blank, is_flat
 
 UNLEARNED = (1024, 16 * 2**20)  # at most this many frames, and this many bytes of them
-CORRECTABLE = (8192, 24 * 2**20)
-FEWEST_KEPT = 32
 
 
 class Job(NamedTuple):
@@ -51,32 +50,31 @@ class Pipeline:
         self.manifest = manifest = bundle.manifest
         self.spec = spec = manifest.input
         engine = open_engine(config.serving.engine, bundle)
-        self.engine_name, self.versions = engine.name, Registry(engine, bundle.seed)
-        self.cameras = Cameras(config.serving.max_cameras, len(manifest.classes))
+        self.engine_name, self.registry = engine.name, Registry(engine, bundle)
+        self.cameras = Cameras(config.serving.max_cameras, len(manifest.classes), self.registry.forget)
         self._simulated = stage_seconds is not None
         blank = spec.normalise(np.zeros((1, *spec.shape), spec.dtype))
         self.controller = Controller(
-            manifest, config.budget, stage_seconds or time_stages(self.versions.initial.stages, blank)
+            manifest, config.budget, stage_seconds or time_stages(self.registry.initial.stages, blank)
         )
         self.on_result: OnResult | None = None
-        self.unwatched = False  # while the learner can't see a condition end, cameras' own weights are not safe
-        self.recent: deque[Served] = self._ring(*CORRECTABLE)
-        self.unlearned: deque[Served] = self._ring(*UNLEARNED)
-        self._geometry = [ClassGeometry.stored(bundle.statistics, exit) for exit in range(len(manifest.stages))]
+        self.recent, self.unlearned = RecentFrames(spec), frame_ring(spec, *UNLEARNED)
         self._is_blank = is_blank if spec.layout is Layout.RGB else is_flat
         self._frame_ids = frame_ids or itertools.count()
         self._exits, self._cut_short = [0] * len(manifest.stages), 0
 
-    def answer(self, jobs: Sequence[Job], now: float, hurried: bool = False) -> Iterator[tuple[int, Result]]:
+    def answer(
+        self, jobs: Sequence[Job], now: float, hurried: bool = False
+    ) -> Iterator[tuple[int, Result | InternalError]]:
         """Each job's position and result, as soon as it is known. The books are done once the caller has sent it.
 
         The latency target bears on the answers only if `hurried`.
         """
         cameras = [self.cameras.get(job.camera, now) for job in jobs]
         batches: dict[int, tuple[Model, list[int]]] = {}
-        for position, camera in enumerate(cameras):
-            model = self.versions.serving(self.versions.shared if self.unwatched else camera.lineage)
-            batches.setdefault(id(model.stages), (model, []))[1].append(position)
+        for position, job in enumerate(jobs):
+            model = self.registry.serving(job.camera)
+            batches.setdefault(id(model), (model, []))[1].append(position)
 
         controller = self.controller
         thresholds, binding = controller.thresholds(now - min(job.arrived for job in jobs) if hurried else 0.0, now)
@@ -93,6 +91,9 @@ class Pipeline:
             for verdict in run_cascade(model.stages, images, thresholds, terms, controller.stage_seconds):
                 position = positions[verdict.position]
                 job, camera = jobs[position], cameras[position]
+                if not verdict.confidence > 0:
+                    yield position, InternalError("the model's output for this frame is not finite")
+                    continue
                 result, served = self._result(job, camera, model, verdict, images[verdict.position])
                 yield position, result
                 self._account(job, camera, result, served)
@@ -100,6 +101,11 @@ class Pipeline:
     @property
     def frames(self) -> int:
         return sum(self._exits)
+
+    def class_id(self, label: str) -> int:
+        if label not in self.manifest.classes:
+            raise UnknownLabel(f"{label!r:.80} is not one of the model's classes, which `status --json` lists")
+        return self.manifest.classes.index(label)
 
     def status(self, now: float) -> dict[str, Any]:
         manifest, exits = self.manifest, list(self._exits)
@@ -114,11 +120,7 @@ class Pipeline:
             "mean_macs": spent / max(1, sum(exits)),
             **self.controller.status(now),
             "cameras": {
-                name: camera.status(now)
-                | {
-                    "model_version": self.versions.serving(camera.lineage).version.number,
-                    "versions": camera.lineage.status() or self.versions.shared.status(),
-                }
+                name: camera.status(now) | self.registry.status(name)
                 for name, camera in self.cameras.by_name.copy().items()
             },
         }
@@ -127,10 +129,10 @@ class Pipeline:
         self, job: Job, camera: Camera, model: Model, verdict: Verdict, image: np.ndarray
     ) -> tuple[Result, Served]:
         _, exit, class_id, confidence, odds, features, cut_short = verdict
-        unknown = self._geometry[exit].is_unknown(features, class_id) or self._is_blank(image)
+        unknown = model.geometry[exit].is_unknown(features, class_id) or self._is_blank(image)
         steady, classes, frame_id = camera.steady.update(odds), self.manifest.classes, next(self._frame_ids)
         served = (frame_id, job.camera, job.frame.tobytes(), class_id, unknown, confidence)
-        self.recent.append(served)
+        self.recent.answered.append(served)
         answer = (classes[class_id], class_id, confidence, exit + 1, model.version.number, classes[steady], steady)
         return Result(frame_id, *answer, unknown, cut_short), served
 
@@ -146,6 +148,3 @@ class Pipeline:
         camera.count(result.class_id, result.unknown, seconds)
         if camera.tracked:
             self.unlearned.append(served)
-
-    def _ring(self, frames: int, size: int) -> deque[Served]:
-        return deque(maxlen=max(FEWEST_KEPT, min(frames, size // self.spec.frame_bytes)))

@@ -1,15 +1,17 @@
-"""Which weights serve a camera, and which did before."""
+"""Which weights serve each camera, and which did before. Nothing else holds that fact."""
 
 import time
-from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from edgetailor.serving.engines.engine import Engine, Stage
-from edgetailor_models.bundle import Weights
+from edgetailor_client.errors import Refused
+from edgetailor_models.bundle import Bundle, Weights
 from edgetailor_models.runtime.allocator import release_freed_memory
+from edgetailor_models.runtime.ood import ClassGeometry
 
 KEPT_VERSIONS = 4
+SHARED = None  # in place of a camera's name: the model of every camera that has none of its own
 
 
 class Version(NamedTuple):
@@ -22,41 +24,74 @@ class Version(NamedTuple):
 class Model(NamedTuple):
     version: Version
     stages: Sequence[Stage]
+    geometry: Sequence[ClassGeometry]
 
 
-class Lineage:
-    def __init__(self) -> None:
-        self.model: Model | None = None  # None follows the model that all cameras share
-        self.history: deque[Version] = deque(maxlen=KEPT_VERSIONS)  # the last is the one in `model`
-
-    def status(self) -> list[dict[str, Any]]:
-        return [{"version": each.number, "made": each.made, "reason": each.reason} for each in self.history.copy()]
+class Lineage(NamedTuple):
+    model: Model
+    history: tuple[Version, ...]  # the last is the one in `model`
 
 
 class Registry:
-    """Replacing `Lineage.model` is one assignment, so a swap falls between batches."""
+    """A change is one assignment, so it falls between batches. Callers make one change at a time."""
 
-    def __init__(self, engine: Engine, seed: Weights) -> None:
-        self._engine = engine
-        self.initial = Model(Version(0, 0.0, "the bundle", seed), engine.compile(seed))
-        self.shared = Lineage()
+    def __init__(self, engine: Engine, bundle: Bundle) -> None:
+        self._engine, self._bundle = engine, bundle
+        self.initial = self._compile(Version(0, 0.0, "the bundle", bundle.seed))
+        self._frozen = self._compile(self.initial.version._replace(weights={})) if bundle.seed else self.initial
+        self._lineages: dict[str | None, Lineage] = {}
         self._latest = 0
+        self.suspended: frozenset[str] = frozenset()  # these are served frozen for now, and keep their versions
 
-    def serving(self, lineage: Lineage) -> Model:
-        return lineage.model or self.shared.model or self.initial
+    def serving(self, camera: str) -> Model:
+        return self._frozen if camera in self.suspended else self.newest(camera)
 
-    def add(self, lineage: Lineage, weights: Weights, reason: str) -> None:
+    def newest(self, camera: str | None) -> Model:
+        lineage = self._lineages.get(camera) or self._lineages.get(SHARED)
+        return lineage.model if lineage else self.initial
+
+    def histories(self) -> dict[str | None, tuple[Version, ...]]:
+        return {camera: lineage.history for camera, lineage in self._lineages.copy().items()}
+
+    def add(self, camera: str | None, weights: Weights, reason: str) -> None:
         is_initial = not weights and not self.initial.version.weights
-        self._latest += not is_initial
-        self.replace(
-            lineage, [*lineage.history, Version(0 if is_initial else self._latest, time.time(), reason, weights)]
-        )
+        version = Version(0 if is_initial else self._latest + 1, time.time(), reason, weights)
+        self.replace(camera, [*self.histories().get(camera, ()), version])
 
-    def replace(self, lineage: Lineage, history: Sequence[Version]) -> None:
-        model = None
+    def replace(self, camera: str | None, history: Sequence[Version]) -> None:
         if history:
             live = history[-1]
-            model = Model(live, self._engine.compile(live.weights) if live.number else self.initial.stages)
-        self._latest = max([self._latest, *(version.number for version in history)])
-        lineage.model, lineage.history = model, deque(history, KEPT_VERSIONS)
+            model = self._compile(live) if live.number else self.initial._replace(version=live)
+            self._latest = max(self._latest, *(version.number for version in history))
+            self._lineages[camera] = Lineage(model, tuple(history[-KEPT_VERSIONS:]))
+        else:
+            self.forget(camera)
         release_freed_memory()  # building the stages takes several times what they keep
+
+    def forget(self, camera: str | None) -> None:
+        self._lineages.pop(camera, None)
+
+    def roll_back(self, camera: str | None, reset: bool) -> list[str | None]:
+        """One version back or, with `reset`, all the way. Without a name, every camera. Returns those that moved."""
+        histories = self.histories()
+        if camera is not None and SHARED in histories:
+            raise Refused("with the paper method all cameras share one model; name no camera")
+        chosen = [name for name in histories if camera in (None, name)]
+        if not (chosen or reset):
+            raise Refused("there is no earlier version to go back to")
+        for name in chosen:
+            self.replace(name, () if reset else histories[name][:-1])
+        return chosen
+
+    def status(self, camera: str) -> dict[str, Any]:
+        lineage = self._lineages.get(camera) or self._lineages.get(SHARED)
+        history = lineage.history if lineage else ()
+        return {
+            "model_version": self.serving(camera).version.number,
+            "versions": [{"version": each.number, "made": each.made, "reason": each.reason} for each in history],
+        }
+
+    def _compile(self, version: Version) -> Model:
+        statistics, exits = self._bundle.statistics | version.weights, range(len(self._bundle.manifest.stages))
+        tensors = {name: value for name, value in version.weights.items() if name in self._bundle.weights}
+        return Model(version, self._engine.compile(tensors), [ClassGeometry.stored(statistics, exit) for exit in exits])

@@ -1,151 +1,188 @@
-"""Saves adapted weights and the learner's memory from a thread of its own, within a cap on bytes an hour."""
+"""Saves versions and the learner's snapshots from a thread of its own, cameras in turn, within the write cap."""
 
 import logging
+import math
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Sequence
 
 from edgetailor.config import State
+from edgetailor.messages import Snapshot, SnapshotQuestion
 from edgetailor.serving.exchange import Exchange
-from edgetailor.serving.registry import Version
-from edgetailor.state.checkpoints import MEMORY, VERSIONS, CheckpointStore
-from edgetailor.state.records import pack_record, unpack_record
+from edgetailor.serving.registry import SHARED, Version
+from edgetailor.state.checkpoints import FRAMES, KINDS, MEMORY, VERSIONS, CheckpointStore, Files
+from edgetailor.state.parts import detach_weights, part_names
+from edgetailor.state.write_cap import WriteCap
+from edgetailor_client.errors import Refused
+from edgetailor_models.bundle import Weights
 from edgetailor_models.runtime.allocator import release_freed_memory
 
 log = logging.getLogger(__name__)
 
-ROUND_SECONDS = 1.0
-MEMORY_SECONDS = (20.0, 600.0)  # between saves, when the weights have changed and when only the buffers have
-BLOCKED_SECONDS = 5.0
+TICK_SECONDS = 1.0
 RETRY_SECONDS = 5.0
+MEMORY_SECONDS = 10.0  # between one camera's snapshots
+FRAMES_SECONDS = 600.0
+FRAMES_SHARE = 0.1  # frames are large and soon replaced, so they are saved only while this little of the cap is used
+ANSWER_SECONDS = 5.0
+BLOCKED_SECONDS = 5.0
 SPARE_CAMERAS = 64
-KEPT_FOR_VERSIONS = 0.25  # of the bytes in hand
+
+Key = tuple[str, str | None]  # a kind of file, and a camera
 
 
 class Checkpointer(threading.Thread):
-    def __init__(self, shelf: CheckpointStore, exchange: Exchange, settings: State) -> None:
+    def __init__(self, store: CheckpointStore, exchange: Exchange, settings: State) -> None:
         super().__init__(name="checkpointer", daemon=True)
-        self.settings, self.lock = settings, threading.RLock()
-        self.restored = threading.Event()
-        self.bytes_written = 0
-        self._shelf, self._exchange = shelf, exchange
+        self.store, self.lock, self.restored = store, threading.RLock(), threading.Event()
+        self._exchange, self._pipeline, self._keep_frames = exchange, exchange.pipeline, settings.keep_frames
+        self._cap, self._bytes_written = WriteCap(settings.max_write_mb_per_hour * 1e6), 0
         self._stopping = threading.Event()
-        self._saved: dict[str | None, Version | None] = {}
-        self._asked: dict[str | None, tuple[float, Version | None, int]] = {}
-        self._in_hand = self._most_in_hand
+        self._saved: dict[Key, tuple[object, float]] = {}  # a mark of what was saved, and when
+        self._capped: dict[Key, tuple[int, float]] = {}  # the bytes that it needs, and since when
         self._writing_since: float | None = None
         self._failure: str | None = None
-        self._capped = False
-        shelf.check_format()
+        store.check()
 
     def run(self) -> None:
+        while not self.restore():
+            if self._stopping.wait(RETRY_SECONDS):
+                return
+        while not self._stopping.wait(RETRY_SECONDS if self._failure else TICK_SECONDS):
+            self.save(time.monotonic())
+
+    def restore(self) -> bool:
+        """Nothing is written until this has succeeded, or it could replace state that was merely out of reach."""
+        cameras = self._pipeline.cameras
         try:
-            for stored in map(unpack_record, () if self._exchange.settings.shadow else self._stored(VERSIONS)):
-                history = [Version(**version) for version in stored["history"]]
-                self._exchange.restore(stored["camera"], history)
-                self._saved[stored["camera"]] = history[-1] if history else None
+            for stored in () if self._exchange.settings.shadow else self.store.histories(cameras.limit + 1):
+                camera, history = stored["camera"], [Version(**version) for version in stored["history"]]
+                if camera is SHARED or cameras.get(camera, -math.inf).tracked:
+                    self._pipeline.registry.replace(camera, history)
+                    self._saved[VERSIONS, camera] = _mark_of(history), -math.inf
         except OSError as error:
-            self._shelf.damage["folder"] = f"adapted state could not be read ({error.strerror})"
-        finally:
-            self.restored.set()
-        while not self._stopping.wait(RETRY_SECONDS if self._failure else ROUND_SECONDS):
-            self._in_hand = min(self._in_hand + self._most_in_hand * ROUND_SECONDS / 3600, self._most_in_hand)
-            self.save()
-            self._ask_for_memories(time.monotonic())
+            self._failure = f"adapted state cannot be read for now ({error.strerror})"
+            return False
+        self._failure = None
+        self.restored.set()
+        return True
 
-    def stop(self, seconds: float) -> None:
-        """A last save, unless the disk is blocked."""
+    def stop(self) -> None:
+        """A last save, for as long as it gets anywhere."""
         self._stopping.set()
-        last = threading.Thread(target=self.save, args=(True,), daemon=True)
+        last, written = threading.Thread(target=self.save, args=(time.monotonic(), KINDS), daemon=True), None
         last.start()
-        last.join(seconds)
+        while last.is_alive() and written != (written := self._bytes_written):
+            last.join(ANSWER_SECONDS + BLOCKED_SECONDS)
+        if failure := "the disk is blocked" if last.is_alive() else self._failure:
+            log.warning("stopping with state unsaved: %s", failure)
 
-    def stored_memories(self) -> Iterator[bytes]:
-        """Those on disk, then any that are still waiting to be written."""
-        with self.lock:
-            waiting = self._exchange.memories.copy()
-            return iter([*self._stored(MEMORY, skipped=waiting), *waiting.values()])
-
-    def save(self, despite_cap: bool = False) -> str | None:
-        """Returns what went wrong, if anything did."""
-        with self.lock:
-            self._writing_since, self._capped = time.monotonic(), False
-            try:
-                self._save(despite_cap)
-                self._failure = None
-            except OSError as error:
-                self._failure = f"adapted state cannot be saved ({error.strerror}); it is held in memory"
-                log.warning("%s", self._failure)
-            finally:
-                self._writing_since = None
+    def save(self, now: float, forced: Collection[str] = ()) -> str | None:
+        """The `forced` kinds of file are saved at once, despite the cap. Returns what went wrong, if anything did."""
+        if not self.restored.is_set():
             return self._failure
+        with self.lock:
+            failure, written = None, self._bytes_written
+            try:
+                for kind in KINDS if self._exchange.connected else [VERSIONS]:
+                    self._save_due(kind, now, kind in forced)
+                if self._bytes_written > written:
+                    self.store.trim(self._pipeline.cameras.limit + SPARE_CAMERAS)
+                    release_freed_memory()
+            except OSError as error:
+                failure = f"adapted state cannot be saved ({error.strerror}); it is held in memory"
+            except Refused as error:
+                failure = f"what was learned cannot be saved: {error}"
+            if failure:
+                log.warning("%s", failure)
+            self._failure = failure
+            return failure
+
+    def forget_snapshots(self) -> None:
+        """A new learner counts its revisions afresh."""
+        self._saved = {key: saved for key, saved in self._saved.copy().items() if key[0] == VERSIONS}
 
     def problems(self) -> list[str]:
-        found = [*self._shelf.damage.copy().values(), self._failure]
+        found = [*self.store.damage.copy().values(), self._failure]
         if (since := self._writing_since) and time.monotonic() - since > BLOCKED_SECONDS:
             found.append(f"the disk has been blocked for {time.monotonic() - since:.0f} s; state is held in memory")
+        if cameras := sorted({camera or "all cameras" for _, camera in self._capped.copy()}):
+            others = f" and {len(cameras) - 1} more" if cameras[1:] else ""
+            found.append(f"the newest state of {cameras[0]}{others} is not saved yet; raise max_write_mb_per_hour")
         return [problem for problem in found if problem]
 
     def status(self) -> dict[str, object]:
-        return {"bytes_written": self.bytes_written, "waiting_for_write_cap": self._capped}
+        return {"bytes_written": self._bytes_written, "waiting_for_write_cap": bool(self._capped)}
 
-    @property
-    def _most_in_hand(self) -> float:
-        """Half the cap may be saved up, and half is earned in an hour. So no hour passes the cap."""
-        return self.settings.max_write_mb_per_hour * 1e6 / 2
+    def _marks(self, kind: str) -> dict[str | None, object]:
+        """For each camera, a value that changes when its file of this kind should."""
+        cameras, revisions = self._pipeline.cameras.by_name.copy(), self._exchange.report.revisions
+        if kind == VERSIONS:
+            histories = self._pipeline.registry.histories()
+            names = [name for name in (SHARED, *cameras) if name in histories or (kind, name) in self._saved]
+            return {name: _mark_of(histories.get(name, ())) for name in names}
+        frames = {SHARED: self._pipeline.frames} | {name: camera.frames for name, camera in cameras.items()}
+        if kind == MEMORY:
+            return dict(revisions)
+        return {name: (revisions[name], frames.get(name)) for name in revisions if self._keep_frames}
 
-    def _stored(self, kind: str, skipped: Iterable[str | None] = ()) -> Iterator[bytes]:
-        files, newer = (
-            self._shelf.newest(kind)[: self._exchange.pipeline.cameras.limit + 1],
-            {self._shelf.file(kind, camera) for camera in skipped},
-        )
-        return filter(None, (self._shelf.read(file) for file in files if file not in newer))
-
-    def _save(self, despite_cap: bool) -> None:
-        written, lineages = self.bytes_written, self._exchange.lineages()
-        for camera, lineage in lineages.items():
-            history = list(lineage.history)
-            live = history[-1] if history else None
-            if live is self._saved.get(camera):
+    def _save_due(self, kind: str, now: float, forced: bool) -> None:
+        marks, rest = self._marks(kind), {VERSIONS: 0.0, MEMORY: MEMORY_SECONDS, FRAMES: FRAMES_SECONDS}[kind]
+        self._saved = {key: each for key, each in self._saved.items() if key[0] != kind or key[1] in marks}
+        saved = {camera: self._saved.get((kind, camera), (None, -math.inf)) for camera in marks}
+        changed = [name for name in marks if marks[name] != saved[name][0] or (forced and kind == MEMORY)]
+        self._capped = {key: each for key, each in self._capped.items() if key[0] != kind or key[1] in changed}
+        pack: Callable[[str, str | None], Files] = self._pack_history if kind == VERSIONS else self._pack_snapshot
+        # Whoever was saved longest ago goes first.
+        for camera in sorted(changed, key=lambda name: saved[name][1]):
+            key = kind, camera
+            if not forced and (now - saved[camera][1] < rest or not self._may_afford(key, now)):
                 continue
-            if self._affords(sum(w.nbytes for version in history for w in version.weights.values()), 0, despite_cap):
-                self._write(
-                    VERSIONS, camera, pack_record({"camera": camera, "history": [v._asdict() for v in history]})
-                )
-                self._saved[camera] = live
-        for camera, record in self._exchange.memories.copy().items():
-            if self._affords(len(record), KEPT_FOR_VERSIONS, despite_cap):
-                self._write(MEMORY, camera, record)
-                if self._exchange.memories.get(camera) is record:
-                    del self._exchange.memories[camera]
-        if self.bytes_written > written:
-            self._saved = {camera: version for camera, version in self._saved.items() if camera in lineages}
-            self._shelf.trim(self._exchange.pipeline.cameras.limit + SPARE_CAMERAS)
-            release_freed_memory()
+            files = pack(kind, camera)
+            size = sum(map(len, files.values()))
+            if forced or self._cap.affords(camera, size, now):
+                self._write(files)
+                self._cap.record(camera, size, now)
+            elif kind != FRAMES:
+                self._capped[key] = size, now
+                continue
+            self._saved[key] = marks[camera], now
+            self._capped.pop(key, None)
 
-    def _affords(self, size: int, reserve: float, despite_cap: bool) -> bool:
-        affords = despite_cap or self._in_hand - size - 4096 >= reserve * self._most_in_hand
-        self._capped |= not affords
-        return affords
+    def _may_afford(self, key: Key, now: float) -> bool:
+        """Without the work of packing it."""
+        if key[0] == FRAMES:
+            return self._cap.share_used(now) < FRAMES_SHARE
+        size, since = self._capped.get(key, (0, now))
+        return not size or now - since > FRAMES_SECONDS or self._cap.affords(key[1], size, now)
 
-    def _write(self, kind: str, camera: str | None, record: bytes) -> None:
-        self._shelf.write(kind, camera, record)
-        self._in_hand -= len(record)
-        self.bytes_written += len(record)
+    def _pack_history(self, kind: str, camera: str | None) -> Files:
+        parts: dict[str, Weights] = {}
+        history = detach_weights(
+            [each._asdict() for each in self._pipeline.registry.histories().get(camera, ())], parts
+        )
+        if (kind, camera) in self._capped:  # versions that came and went while waiting would only use up the cap
+            stored = self.store.stored_parts() | part_names(history[-1:])
+            history = [version for version in history if part_names(version) <= stored]
+        return self.store.pack(kind, camera, {"history": history}, {name: parts[name] for name in part_names(history)})
 
-    def _ask_for_memories(self, now: float) -> None:
-        """One at a time, since each is held here until it is written."""
-        exchange = self._exchange
-        progress = {
-            name: (lineage.history[-1] if lineage.history else None, exchange.frames_of(name))
-            for name, lineage in exchange.lineages().items()
-        }
-        self._asked = {name: self._asked.get(name, (now - MEMORY_SECONDS[0], None, 0)) for name in progress}
-        if exchange.memories:
-            return
-        for name, (asked_at, version, frames) in sorted(self._asked.items(), key=lambda item: item[1][0]):
-            live, seen = progress[name]
-            if seen != frames and now - asked_at >= MEMORY_SECONDS[live is version]:
-                self._asked[name] = now, live, seen
-                exchange.wanted_memories.append(name)
-                return
+    def _pack_snapshot(self, kind: str, camera: str | None) -> Files:
+        question = SnapshotQuestion(camera, kind == FRAMES, self.store.stored_parts())
+        snapshot: Snapshot | None = self._exchange.ask(question, ANSWER_SECONDS)
+        if snapshot is None:
+            return {}
+        if snapshot.frames is not None:
+            return self.store.pack(kind, camera, snapshot.frames, {})
+        return self.store.pack(kind, camera, snapshot.state, snapshot.parts)
+
+    def _write(self, files: Files) -> None:
+        self._writing_since = time.monotonic()
+        try:
+            self.store.write(files)
+        finally:
+            self._writing_since = None
+        self._bytes_written += sum(map(len, files.values()))
+
+
+def _mark_of(history: Sequence[Version]) -> object:
+    return [(version.number, version.made) for version in history]

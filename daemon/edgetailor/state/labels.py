@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from edgetailor.state.files import make_folder, sync_folder, write_durably
 from edgetailor.state.records import pack_record, unpack_record
 from edgetailor_client.errors import Refused
+from edgetailor_models.runtime.files import make_folder, sync_folder, write_durably
+
+PROBE_BYTES = 4096
 
 
 class Label(NamedTuple):
@@ -26,12 +29,18 @@ class Label(NamedTuple):
 class LabelStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._sizes = {int(file.stem): file.stat().st_size for file in folder.glob("*.label") if file.stem.isdigit()}
+        make_folder(folder)
+        self._delete_unfinished()
+        files = [file for file in folder.iterdir() if file.suffix == ".label" and file.stem.isdigit()]
+        self._sizes = {int(file.stem): file.stat().st_size for file in files}
         self._unreadable: dict[int, str] = {}
         self._write_error: str | None = None
 
     def __len__(self) -> int:
         return len(self._sizes)
+
+    def ids(self) -> frozenset[int]:
+        return frozenset(self._sizes.copy())
 
     @property
     def first_free_id(self) -> int:
@@ -55,7 +64,9 @@ class LabelStore:
         """A file that can't be read is left where it is, and reported."""
         if frame_id in self._sizes:
             try:
-                return Label(**unpack_record(self._file(frame_id).read_bytes()))
+                label = Label(**unpack_record(self._file(frame_id).read_bytes()))
+                self._unreadable.pop(frame_id, None)
+                return label
             except (OSError, ValueError) as error:
                 self._unreadable[frame_id] = f"{self._file(frame_id)} {getattr(error, 'strerror', error)}"
         return None
@@ -72,12 +83,28 @@ class LabelStore:
             sync_folder(self._folder)
 
     def delete_all(self) -> None:
+        self._delete_unfinished()
         self.delete(*self._sizes)
+
+    def recheck(self) -> list[Label]:
+        """Tries again whatever failed. Returns the labels that can be read now."""
+        if self._write_error:
+            with suppress(OSError):
+                make_folder(self._folder)
+                write_durably(probe := self._folder / "probe.partial", bytes(PROBE_BYTES))
+                probe.unlink()
+                self._write_error = None
+        return list(filter(None, map(self.get, list(self._unreadable))))
 
     def problems(self) -> list[str]:
         unreadable = list(self._unreadable.copy().values())
         found = [f"{len(unreadable)} of the labels cannot be used: {unreadable[0]}"] if unreadable else []
         return [*found, self._write_error] if self._write_error else found
+
+    def _delete_unfinished(self) -> None:
+        """A kill can leave a frame whose label was never acknowledged."""
+        for file in self._folder.glob("*.partial"):
+            file.unlink()
 
     def _file(self, frame_id: int) -> Path:
         return self._folder / f"{frame_id:020}.label"

@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 
 MAGIC = b"edgetailor state "
-FORMAT = b"1"
+FORMAT = 2
 ARRAY = 1
 DIGEST_BYTES = 32
 
@@ -23,24 +23,34 @@ class Newer(ValueError):
 
 def pack_record(content: Any) -> bytes:
     body = msgpack.packb(content, default=_pack_array)
-    return b"".join([MAGIC, FORMAT, b"\n", hashlib.sha256(body).digest(), body])
+    digest = hashlib.sha256(_first_line(FORMAT))
+    digest.update(body)
+    return b"".join([_first_line(FORMAT), digest.digest(), body])
 
 
-def check_record(record: bytes) -> memoryview:
-    start = record.find(b"\n", 0, 64) + 1
-    version = record[len(MAGIC) : max(0, start - 1)]
-    if not record.startswith(MAGIC) or not version.isdigit():
+def format_of(record: bytes) -> int:
+    line = record[:64].partition(b"\n")
+    version = line[0].removeprefix(MAGIC)
+    if not (record.startswith(MAGIC) and line[1] and version.isdigit()):
         raise Damaged("is damaged")
-    if version != FORMAT:
+    if int(version) > FORMAT:
         raise Newer(f"has format {version.decode()}, from a later release")
-    body = memoryview(record)[start + DIGEST_BYTES :]
-    if hashlib.sha256(body).digest() != record[start : start + DIGEST_BYTES]:
-        raise Damaged("is damaged")
-    return body
+    return int(version)
 
 
 def unpack_record(record: bytes) -> Any:
-    return msgpack.unpackb(check_record(record), ext_hook=lambda _, data: np.lib.format.read_array(io.BytesIO(data)))
+    first_line = _first_line(format_of(record))
+    body = memoryview(record)[len(first_line) + DIGEST_BYTES :]
+    # Format 1's digest left the first line out.
+    digest = hashlib.sha256(b"" if format_of(record) == 1 else first_line)
+    digest.update(body)
+    if not record.startswith(first_line + digest.digest()):
+        raise Damaged("is damaged")
+    return msgpack.unpackb(body, ext_hook=lambda _, data: np.lib.format.read_array(io.BytesIO(data)))
+
+
+def _first_line(version: int) -> bytes:
+    return b"%s%d\n" % (MAGIC, version)
 
 
 def _pack_array(value: Any) -> Any:

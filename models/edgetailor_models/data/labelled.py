@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-MOST_HELD_OUT = 10_000
-
 
 @dataclass(frozen=True)
 class Labelled:
@@ -28,13 +26,14 @@ class Labelled:
         rng = np.random.default_rng(seed)
         return [rng.permutation(np.flatnonzero(self.labels == label)) for label in range(len(self.classes))]
 
-    def hold_out(self, share: float = 0.1) -> tuple["Labelled", "Labelled"]:
-        """Split every class into (kept, held out), with at least one image on each side."""
-        share = min(share, MOST_HELD_OUT / len(self.labels))
-        held = np.concatenate([group[: max(1, round(share * len(group)))] for group in self.shuffled_by_class()])
-        return self.subset(np.setdiff1d(np.arange(len(self.labels)), held)), self.subset(held)
-
     def balanced_sample(self, count: int) -> "Labelled":
         """About `count` images, as evenly spread over the classes as their sizes allow."""
         each = max(1, count // len(self.classes))
         return self.subset(np.concatenate([group[:each] for group in self.shuffled_by_class()]))
+
+    def classes_in_turn(self) -> np.ndarray:
+        """An order in which any stretch of images is as balanced as it can be."""
+        rank = np.empty(len(self.labels), int)
+        for group in self.shuffled_by_class():
+            rank[group] = np.arange(len(group))
+        return np.argsort(rank, kind="stable")

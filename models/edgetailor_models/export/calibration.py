@@ -9,6 +9,7 @@ from edgetailor_models.bundle import OperatingPoint
 NEVER = 2.0  # above any confidence
 RATES = np.geomspace(4, 0.02, 48)
 ALLOWED_LOSS = 0.005
+FEWEST_IMAGES = 100  # on fewer, no early exit can be shown to be safe
 
 
 def exit_shares(rate: float, exits: int) -> np.ndarray:
@@ -33,12 +34,15 @@ def exits_taken(thresholds: Sequence[float], confidence: np.ndarray) -> np.ndarr
     return (confidence >= np.array(thresholds)[:, None]).argmax(0)
 
 
-def fit_ladder(confidence: np.ndarray, correct: np.ndarray, macs: Sequence[int]) -> list[OperatingPoint]:
-    """From the cheapest point that loses at most half a point against full depth, down to the first exit alone."""
+def fit_ladder(confidence: np.ndarray, correct: np.ndarray, macs: Sequence[int], unseen: int) -> list[OperatingPoint]:
+    """From the cheapest point that loses at most half a point against full depth, down to the first exit alone.
+
+    `unseen` is how many of the frames the network was not trained on.
+    """
     exits, frames = confidence.shape
     graded = [thresholds_for(exit_shares(rate, exits), confidence) for rate in RATES]
     # A few held-out images can't show that a low confidence is safe.
-    least_safe = 1 - np.sqrt(frames) / 100
+    least_safe = 1 - np.sqrt(unseen) / 100 if unseen >= FEWEST_IMAGES else 1
     ladder: list[OperatingPoint] = []
     for thresholds in [[NEVER] * (exits - 1) + [0.0], *graded, [0.0] * exits]:
         taken = exits_taken(thresholds, confidence)

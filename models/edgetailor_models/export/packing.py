@@ -12,12 +12,15 @@ from edgetailor_models import bundle
 from edgetailor_models.data.labelled import Labelled
 from edgetailor_models.data.layout import Layout
 from edgetailor_models.data.preprocess import InputSpec
+from edgetailor_models.data.splits import Splits
 from edgetailor_models.export.calibration import fit_ladder
 from edgetailor_models.export.graphs import export_stages
 from edgetailor_models.export.quantising import quantise_stages
-from edgetailor_models.networks.architectures import weights_of
+from edgetailor_models.export.teaching import pack_teacher
+from edgetailor_models.networks.architectures import is_timm, weights_of
 from edgetailor_models.networks.evaluation import Outputs, run_all_exits
 from edgetailor_models.networks.staged import IMAGE, StagedNetwork, norm_inputs
+from edgetailor_models.networks.teacher import Teacher
 from edgetailor_models.runtime.ood import ClassGeometry
 from edgetailor_models.runtime.sessions import OnnxStage, open_session
 
@@ -31,11 +34,19 @@ MOST_INT8_SHIFT = 0.015  # the mean share of probability that moves between clas
 
 
 def pack(
-    network: StagedNetwork, arch: str, spec: InputSpec, kept: Labelled, held_out: Labelled, out: Path
+    network: StagedNetwork,
+    arch: str,
+    spec: InputSpec,
+    splits: Splits,
+    out: Path,
+    teacher: Teacher | None = None,
+    hardened: bool = False,
 ) -> bundle.Bundle:
     def sample(data: Labelled, limits: tuple[int, float]) -> Labelled:
         return data.balanced_sample(min(limits[0], int(limits[1] / spec.frame_bytes)))
 
+    kept, held_out_images = splits.kept, len(splits.held_out.labels)
+    held_out = splits.held_out if held_out_images else sample(kept, CHECK_SAMPLE)
     stages, graphs = export_stages(network, spec)
     weights, held = weights_of(network), run_all_exits(network, spec, held_out)
     files = {bundle.graph_name(index): graph for index, graph in enumerate(graphs)}
@@ -51,12 +62,20 @@ def pack(
     files[bundle.SAMPLES] = safetensors.save(
         {f"{split}.{part}": getattr(data, part) for split, data in samples.items() for part in ("images", "labels")}
     )
+    teacher_spec = None
+    if teacher:
+        teacher_spec, files[bundle.TEACHER] = pack_teacher(teacher, kept)
+    correct, macs = held.predictions == held_out.labels, [stage.macs for stage in stages]
     manifest = bundle.Manifest(
         arch=arch,
         classes=kept.classes,
         input=spec,
         stages=stages,
-        ladder=fit_ladder(held.confidence, held.predictions == held_out.labels, [stage.macs for stage in stages]),
+        ladder=fit_ladder(held.confidence, correct, macs, held_out_images),
+        held_out_images=held_out_images,
+        pretrained=is_timm(arch),
+        hardened=hardened,
+        teacher=teacher_spec,
         sha256={name: bundle.checksum(content) for name, content in files.items()},
     )
     return bundle.write_bundle(out, manifest, files)

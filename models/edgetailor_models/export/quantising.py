@@ -37,6 +37,10 @@ def quantise_stages(
     known = RESCALING | RANGE_KEEPING | FLOAT_TAIL
     if chains[0][0][0].op_type != "Conv" or any(chain[0].op_type not in known for stage in chains for chain in stage):
         return None
+    kinds = [[chain[0].op_type for chain in stage] for stage in chains]
+    pooled = (list(itertools.dropwhile(lambda kind: kind not in FLOAT_TAIL - {"Constant"}, stage)) for stage in kinds)
+    if any(set(tail) - FLOAT_TAIL for tail in pooled):  # as where a convolution follows the pooling
+        return None
     ranges, shapes = _measure(models, chains, specs, weights, images)
     return [
         Rewriter(index, spec, ranges, shapes).rewrite(model, stage)

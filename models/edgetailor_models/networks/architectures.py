@@ -1,5 +1,6 @@
 """Networks by name, and their weights to and from plain arrays."""
 
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from edgetailor_models.errors import UserError
 from edgetailor_models.networks.backbones import Backbone
 from edgetailor_models.networks.mafdnet import Mafdnet
 from edgetailor_models.networks.presets import PRESETS
+from edgetailor_models.networks.pyramid import Pyramid
 from edgetailor_models.networks.resnet import SmallResNet
 from edgetailor_models.networks.staged import StagedNetwork
 
@@ -18,7 +20,9 @@ SMALL_RESNETS: dict[str, dict[str, Any]] = {
     "resnet20": {"kernel": (3, 3), "blocks": 3},
     "series": {"kernel": (1, 7), "blocks": 2},
 }
+PHOTO_ARCH = "mafdnet-photo"
 SHORT_NAMES = {
+    PHOTO_ARCH: "mobilenetv4_conv_small.e2400_r224_in1k",
     "mobilenetv3": "mobilenetv3_large_100.ra_in1k",
     "regnet": "regnety_002.pycls_in1k",
     "efficientnet": "efficientnet_b0.ra_in1k",
@@ -48,6 +52,8 @@ def timm_settings(arch: str) -> Any:
 
 
 def usual_size(arch: str) -> int:
+    if arch == PHOTO_ARCH:
+        return 160
     return timm_settings(arch).input_size[-1] if is_timm(arch) else 224 if "imagenet" in arch else 32
 
 
@@ -60,6 +66,9 @@ def build_network(arch: str, classes: int, framing: Framing, exits: bool = True,
         if height != width or width % PRESETS[arch].stride:
             raise UserError(f"{arch} takes square images whose --size is a multiple of {PRESETS[arch].stride}")
         network = Mafdnet(PRESETS[arch], classes, channels)
+    elif arch == PHOTO_ARCH:
+        coarse = _plain_model(arch, classes, framing, timm_options)
+        network = Pyramid(coarse, deepcopy(coarse), (height, width), classes)
     else:
         model = _plain_model(arch, classes, framing, timm_options)
         try:
@@ -94,5 +103,5 @@ def weights_of(network: StagedNetwork) -> Weights:
 
 def load_weights(network: StagedNetwork, weights: Weights) -> None:
     state = network.state_dict()
-    for name, value in weights.items():
-        state[name].copy_(torch.from_numpy(value))
+    for name in weights.keys() & state.keys():  # a version may also hold its exits' statistics
+        state[name].copy_(torch.from_numpy(weights[name]))

@@ -1,7 +1,7 @@
 """Cuts an ordinary classifier, such as any of timm's, into stages with early exits."""
 
 from itertools import pairwise, takewhile
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -67,6 +67,9 @@ class Backbone(StagedNetwork):
             raise refusal
         own = self.state_dict(keep_vars=True).items()
         self.foreign_names = {name: names[id(tensor)] for name, tensor in own if id(tensor) in names}
+
+    def attached_exits(self) -> list[Stage]:
+        return cast(list[Stage], list(self.stages)[:-1])
 
 
 def _take(model: nn.Module, name: str) -> nn.Module:

@@ -13,6 +13,7 @@ from edgetailor_models.data.preprocess import Framing
 from edgetailor_models.errors import UserError
 from edgetailor_models.networks.architectures import build_network, load_weights, timm_settings, weights_of
 from edgetailor_models.networks.staged import StagedNetwork
+from edgetailor_models.networks.teacher import TEACHER, Teacher, teacher_size
 
 WRAPPER_KEYS = ("state_dict", "model_state_dict", "model")
 WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")  # from DataParallel, torch.compile and Lightning
@@ -58,10 +59,8 @@ def load_checkpoint(network: StagedNetwork, tensors: Mapping[str, Tensor], file:
 
 
 def pretrained_network(arch: str, classes: int, framing: Framing, exits: bool, source: str) -> StagedNetwork:
-    """`source` is "hub", a weights file, or a folder that holds model.safetensors."""
-    file = _download(arch) if source == "hub" else Path(source)
-    if file.is_dir():
-        file /= "model.safetensors"
+    otherwise = "--pretrained a folder that holds its model.safetensors, or --pretrained none to start from scratch"
+    file = _weights_file(arch, source, otherwise)
     tensors = read_checkpoint(file)
     mismatch = UserError(f"{file} does not hold the weights of {arch}; check --arch and --pretrained")
     try:
@@ -78,14 +77,23 @@ def pretrained_network(arch: str, classes: int, framing: Framing, exits: bool, s
     return network
 
 
-def _download(arch: str) -> Path:
+def pretrained_teacher(source: str, framing: Framing) -> Teacher:
+    file = _weights_file(TEACHER, source, "--teacher a folder that holds its model.safetensors, or --no-teacher")
+    overlay = {"state_dict": read_checkpoint(file), "custom_load": False}
+    try:
+        return Teacher(TEACHER, teacher_size(framing.height), pretrained=True, pretrained_cfg_overlay=overlay)
+    except (RuntimeError, KeyError) as error:
+        raise UserError(f"{file} does not hold the weights of {TEACHER}; check --teacher") from error
+
+
+def _weights_file(arch: str, source: str, otherwise: str) -> Path:
+    """`source` is "hub", a weights file, or a folder that holds model.safetensors."""
+    if source != "hub":
+        return Path(source, "model.safetensors") if Path(source).is_dir() else Path(source)
     from huggingface_hub import hf_hub_download
 
     repository = timm_settings(arch).hf_hub_id
     try:
         return Path(hf_hub_download(repository, "model.safetensors"))
     except Exception as error:  # the hub's client raises its HTTP library's errors too
-        raise UserError(
-            f"cannot download {repository or arch} ({type(error).__name__}); give --pretrained a folder that holds "
-            "its model.safetensors, or --pretrained none to start from scratch"
-        ) from error
+        raise UserError(f"cannot download {repository or arch} ({type(error).__name__}); give {otherwise}") from error

@@ -52,6 +52,10 @@ class StagedNetwork(nn.Module):
     def forward(self, images: Tensor) -> list[Exit]:
         return list(self.exits({IMAGE: images}))
 
+    def attached_exits(self) -> list[Stage]:
+        """Those whose heads were added to a model that was made without them."""
+        return []
+
     def auxiliary_loss(self, carry: Carry, fusion: bool = True, content: bool = True) -> Tensor:
         """Training terms beyond cross-entropy, from the carry of a full pass."""
         return carry[IMAGE].new_zeros(())

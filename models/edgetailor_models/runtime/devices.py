@@ -1,4 +1,6 @@
-"""The torch device for serving or learning."""
+"""The torch device for serving, learning or training."""
+
+import os
 
 import torch
 
@@ -19,3 +21,10 @@ def working_device(cuda: bool) -> torch.device:
             'for this board and join the groups video and render, or set engine = "torch" under [serving] for the CPU'
         ) from error
     return torch.device("cuda")
+
+
+def training_device() -> torch.device:
+    """The GPU if torch sees one; under torchrun, this process's own."""
+    if working_device(torch.cuda.is_available()).type == "cpu":
+        return torch.device("cpu")
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))

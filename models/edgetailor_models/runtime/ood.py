@@ -1,11 +1,14 @@
-"""How unlike every source class a frame is. It needs no torch."""
+"""Out-of-distribution scores: how unlike every class a frame is. It needs no torch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 SHRINKAGE = 0.1
+FRAMES_FOR_HALF_SHIFT = 16
+# Wider features are cut down to their main axes, since every answer pays for this product.
+WIDEST, MAIN_AXES = 128, 64
 FALSE_UNKNOWN_SHARE = 0.02
 LEAST_NEIGHBOUR_CORRELATION = 0.12  # four standard deviations above what noise shows at 32 px
 
@@ -36,8 +39,11 @@ class ClassGeometry:
     ) -> "ClassGeometry":
         directions = _directions(features).astype(np.float64)
         means = np.stack([directions[labels == label].mean(0) for label in range(labels.max() + 1)])
-        variances, axes = np.linalg.eigh(np.cov(directions - means[labels], rowvar=False))
-        whitener = axes / np.sqrt((variances + SHRINKAGE * variances.mean() + 1e-8) * len(variances))
+        basis = np.eye(directions.shape[1])
+        if len(basis) > WIDEST:
+            basis = np.linalg.svd(directions - directions.mean(0), full_matrices=False)[2][:MAIN_AXES].T
+        variances, axes = np.linalg.eigh(np.cov((directions - means[labels]) @ basis, rowvar=False))
+        whitener = basis @ axes / np.sqrt((variances + SHRINKAGE * variances.mean() + 1e-8) * len(variances))
         geometry = cls(whitener.astype(np.float32, order="C"), (means @ whitener).astype(np.float32), np.zeros(1))
         limit = np.quantile(geometry.distance(held_features, held_answers), 1 - FALSE_UNKNOWN_SHARE, method="higher")
         return cls(geometry.whitener, geometry.centres, np.array([limit], np.float32))
@@ -46,16 +52,26 @@ class ClassGeometry:
     def stored(cls, statistics: Mapping[str, np.ndarray], exit: int) -> "ClassGeometry":
         return cls(**{name: statistics[f"exit{exit}.{name}"] for name in cls.__annotations__})
 
+    def followed(self, features: np.ndarray, classes: np.ndarray, false_share: float) -> "ClassGeometry":
+        """Moved to one camera's frames, and widened if they need it."""
+        shift = (self.whiten(features) - self.centres[classes]).sum(0) / (len(classes) + FRAMES_FOR_HALF_SHIFT)
+        moved = replace(self, centres=self.centres + shift.astype(np.float32))
+        limit = np.quantile(moved.distance(features, classes), 1 - false_share, method="higher")
+        return replace(moved, unknown_beyond=np.maximum(self.unknown_beyond, np.float32(limit)))
+
     def to_statistics(self, exit: int) -> dict[str, np.ndarray]:
         return {f"exit{exit}.{name}": value for name, value in vars(self).items()}
 
+    def whiten(self, features: np.ndarray) -> np.ndarray:
+        return _directions(features) @ self.whitener
+
     def distance(self, features: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """Squared Mahalanobis distance, a dimension, from each frame to the centre of the class given for it."""
-        return np.square(_directions(features) @ self.whitener - self.centres[classes]).sum(-1)
+        return np.square(self.whiten(features) - self.centres[classes]).sum(-1)
 
     def spread(self, features: np.ndarray) -> float:
         """In the same units, how far the frames lie from their own mean. Near 1 for varied frames of one class."""
-        return float((_directions(features) @ self.whitener).var(0, ddof=1).sum())
+        return float(self.whiten(features).var(0, ddof=1).sum())
 
     def is_unknown(self, features: np.ndarray, class_id: int) -> bool:
         """`distance` for one frame, in fewer NumPy calls: this runs on the serving path."""

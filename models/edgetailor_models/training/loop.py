@@ -1,6 +1,7 @@
 """The training loop: resumable at every epoch, in one process or in many under torchrun."""
 
 import hashlib
+import io
 import math
 import os
 from collections.abc import Callable
@@ -13,18 +14,20 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from edgetailor_models.data.augmentation import AUGMENTATIONS, mirror
 from edgetailor_models.data.labelled import Labelled
 from edgetailor_models.data.preprocess import InputSpec
 from edgetailor_models.errors import UserError
 from edgetailor_models.networks.losses import distillation_loss, exits_cross_entropy
-from edgetailor_models.networks.staged import IMAGE, StagedNetwork, to_tensor
+from edgetailor_models.networks.staged import IMAGE, StagedNetwork
 from edgetailor_models.runtime.allocator import keep_freed_memory
-from edgetailor_models.training.augmentation import AUGMENTATIONS, mirror
+from edgetailor_models.runtime.devices import training_device
+from edgetailor_models.runtime.files import write_durably
 from edgetailor_models.training.muon import Muon
 from edgetailor_models.training.recipe import Recipe
 
 LEARNING_RATE = 6e-3
-FINE_TUNING_RATE = 5e-5
+FINE_TUNING_RATE = 1e-4
 WEIGHT_DECAY = 0.05
 WARM_UP_SHARE = 0.05
 LARGEST_BATCH = 128
@@ -51,8 +54,8 @@ class Objective(nn.Module):
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
         recipe, carry = self.recipe, {IMAGE: images}
         # New exits would pull pretrained features towards what their own small heads can use.
-        exits = [stage(carry, bool(recipe.pretrained)) for stage in self.network.stages[:-1]]
-        exits.append(self.network.stages[-1](carry))
+        shielded = self.network.attached_exits() if recipe.pretrained else []
+        exits = [stage(carry, stage in shielded) for stage in self.network.stages]
         loss = exits_cross_entropy(exits, labels)
         if recipe.distillation:
             loss = loss + distillation_loss(exits)
@@ -64,11 +67,11 @@ class Trainer:
         keep_freed_memory()
         self.data, self.spec, self.recipe = data, spec, recipe
         self.rank, self.processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-        cuda = torch.cuda.is_available()
-        self.device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if cuda else "cpu")
+        self.device = training_device()
+        cuda = self.device.type == "cuda"
         self.network = network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.mixed = torch.cuda.is_bf16_supported() if cuda else _cpu_gains_from_bfloat16(network)
-        early_exits: list[Any] = [part for stage in network.stages[:-1] for part in (stage.head, stage.classifier)]
+        early_exits: list[Any] = [part for stage in network.attached_exits() for part in (stage.head, stage.classifier)]
         self.new_exits = nn.ModuleList(early_exits)
         self.trained = self.new_exits if recipe.exits_only else network
         network.requires_grad_(False)
@@ -121,9 +124,11 @@ class Trainer:
         largest = LARGE_IMAGE_BATCH if self.recipe.pretrained or self.spec.height > 64 else LARGEST_BATCH
         each = count // self.processes
         steps = max(math.ceil(each / largest), min(FEWEST_STEPS_AN_EPOCH, each // 8), 1)
+        mean, std = torch.tensor([self.spec.mean, self.spec.std])[..., None, None].to(self.device)
         for step, indices in enumerate(np.array_split(order, steps)):
             batch = self.data.subset(indices)
-            images = AUGMENTATIONS[self.recipe.augmentation](to_tensor(batch.images, self.spec).to(self.device))
+            images = torch.tensor(batch.images).to(self.device).permute(0, 3, 1, 2) / 255
+            images = (AUGMENTATIONS[self.recipe.augmentation](images) - mean) / std
             images = (mirror(images) if self.recipe.mirror else images).contiguous(memory_format=torch.channels_last)
             share = rate_share((epoch + (step + 0.5) / steps) / self.recipe.epochs)
             loss = self._step(images, torch.from_numpy(batch.labels).to(self.device), share)
@@ -149,9 +154,8 @@ class Trainer:
             "network": self.network.state_dict(),
             "optimisers": [optimiser.state_dict() for optimiser in self.optimisers],
         }
-        partial = checkpoint.with_name(checkpoint.name + ".partial")
-        torch.save(state, partial)
-        partial.replace(checkpoint)
+        torch.save(state, content := io.BytesIO())
+        write_durably(checkpoint, content.getvalue())
 
     def _resume(self, checkpoint: Path) -> int:
         """Only the first machine has the file."""

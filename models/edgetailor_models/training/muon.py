@@ -1,4 +1,7 @@
-"""Muon (Jordan et al. 2024), which needs far fewer epochs than SGD. PyTorch's own takes no convolution weights."""
+"""Muon (Jordan et al. 2024), which needs far fewer epochs than SGD.
+
+PyTorch's own takes no convolution weights, and timm's works in bfloat16, which many CPUs emulate 18 times slower.
+"""
 
 from collections.abc import Iterable
 from typing import Any

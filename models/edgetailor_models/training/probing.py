@@ -1,35 +1,28 @@
-"""Fits a pretrained backbone's new classifier first. Fine-tuning would bend good features to suit a random one."""
+"""Fits a pretrained backbone's new classifiers first. Fine-tuning would bend good features to suit random ones."""
 
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
 from edgetailor_models.data.labelled import Labelled
 from edgetailor_models.data.preprocess import InputSpec
 from edgetailor_models.networks.evaluation import run_all_exits
+from edgetailor_models.networks.linear import fit_linear
 from edgetailor_models.networks.staged import StagedNetwork
 
-PROBED_IMAGES = 4000
-STEPS = 60
-PULL = 15.0
+PROBED_IMAGES = 2000
+PULL = 60.0
 
 
-def fit_classifier(network: StagedNetwork, spec: InputSpec, data: Labelled) -> None:
-    sample, classifier = data.balanced_sample(PROBED_IMAGES), network.stages[-1].get_submodule("classifier")
-    features, labels = (
-        torch.from_numpy(run_all_exits(network, spec, sample).features[-1]),
-        torch.from_numpy(sample.labels),
-    )
-    centre = features.mean(0)
-    scale = (features - centre).std() + 1e-9
-    weight, bias = (torch.zeros(value.shape, requires_grad=True) for value in classifier.parameters())
-    optimiser = torch.optim.LBFGS([weight, bias], max_iter=STEPS, line_search_fn="strong_wolfe")
+def fit_classifiers(network: StagedNetwork, spec: InputSpec, data: Labelled) -> None:
+    sample = data.balanced_sample(PROBED_IMAGES)
 
-    def objective() -> torch.Tensor:
-        optimiser.zero_grad()
-        loss = F.cross_entropy(F.linear((features - centre) / scale, weight, bias), labels)
-        loss = loss + PULL * weight.square().sum() / len(labels)
-        loss.backward()
-        return loss
+    def loss(logits: Tensor) -> Tensor:
+        return F.cross_entropy(logits, torch.from_numpy(sample.labels))
 
-    optimiser.step(objective)
-    classifier.load_state_dict({"weight": weight / scale, "bias": bias - weight @ centre / scale})
+    for stage, features in zip(network.stages, run_all_exits(network, spec, sample).features, strict=True):
+        if stage not in network.attached_exits():
+            # Each dimension's spread counts as 1, and the pull fades as the images grow in number.
+            pull = PULL / features.size
+            weight, bias = fit_linear(torch.from_numpy(features), len(data.classes), loss, pull)
+            stage.get_submodule("classifier").load_state_dict({"weight": weight, "bias": bias})

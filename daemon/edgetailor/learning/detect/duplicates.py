@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgetailor.learning.buffers import Picture, frames_of
 from edgetailor_models.data.preprocess import like
 
 REMEMBERED = 64
@@ -25,16 +26,8 @@ FREQUENT_REPEATS = 4
 NOISE_MULTIPLE = 8.0  # of the median deviation: 5.4 standard deviations
 
 
-class Sample(NamedTuple):
-    frame: np.ndarray
-    signature: np.ndarray
-    class_id: int
-    unknown: bool = False
-    frame_id: int = -1
-
-
 class View(NamedTuple):
-    fit: float
+    proxy_score: float
     class_id: int
     picture: np.ndarray
 
@@ -44,7 +37,7 @@ class Scene:
     last_seen: int
     jitter: float  # the usual distance of a repeat
     repeats: float = 0.0  # fading, so a picture that only comes up now and then never counts as the background
-    frames: deque[np.ndarray] = field(default_factory=lambda: deque(maxlen=KEPT_REPEATS))
+    frames: deque[Picture] = field(default_factory=lambda: deque(maxlen=KEPT_REPEATS))
     contrast: float = 0.0  # log power, smoothed
     contrast_when_learned: float | None = None
     looked_at: bool = False
@@ -53,14 +46,14 @@ class Scene:
 
     def forget_if_changed(self) -> bool:
         """A lamp turning green may be a new class, so only light may differ. Returns whether no view is left."""
-        if self.clearest and not same_but_for_light(self.clearest.picture, np.mean(self.frames, 0)):
+        if self.clearest and not same_but_for_light(self.clearest.picture, frames_of(list(self.frames)).mean(0)):
             self.clearest = None
         return self.clearest is None
 
-    def remember(self, fit: float, class_id: int) -> None:
+    def remember(self, proxy_score: float, class_id: int) -> None:
         """Keep this answer for the latest frames, if it is the best founded yet."""
-        if self.clearest is None or fit > self.clearest.fit:
-            self.clearest = View(fit, class_id, np.mean(self.frames, 0))
+        if self.clearest is None or proxy_score > self.clearest.proxy_score:
+            self.clearest = View(proxy_score, class_id, frames_of(list(self.frames)).mean(0))
 
 
 def same_but_for_light(before: np.ndarray, after: np.ndarray) -> bool:
@@ -70,7 +63,7 @@ def same_but_for_light(before: np.ndarray, after: np.ndarray) -> bool:
     return bool(unexplained.max() < NOISE_MULTIPLE * (np.median(unexplained) + 0.25))
 
 
-class Scenes:
+class Deduplicator:
     def __init__(self, source_outlines: np.ndarray) -> None:
         # Where the subjects are all alike, as on a production line, only a very close match is a repeat.
         sample = source_outlines[:: max(1, len(source_outlines) // REMEMBERED)]
@@ -82,11 +75,11 @@ class Scenes:
         self._limits = np.zeros(REMEMBERED)
         self._previous = np.zeros(outline_length, np.float32)
         self._clock = self._counted_at = 0
-        self.visitors: deque[tuple[Sample, float]] = deque(maxlen=KEPT_VISITORS)  # with the background's contrast then
+        self.visitors: deque[tuple[Picture, float]] = deque(maxlen=KEPT_VISITORS)  # with the background's contrast then
         self.background_jumped = False
         self.background: Scene | None = None  # the scene that keeps recurring
 
-    def is_new(self, frame: np.ndarray, class_id: int, outline: np.ndarray, contrast: float) -> bool:
+    def is_new(self, frame: Picture, outline: np.ndarray, contrast: float) -> bool:
         self._clock += 1
         if self.background and self._clock - self.background.last_seen > BACKGROUND_ABSENCE:
             self.background = None
@@ -104,20 +97,20 @@ class Scenes:
             self.background_jumped |= scene is self.background
         else:
             self._note_repeat(scene, frame, float(distances[slot]), contrast)
-            scene.strays += scene.clearest is not None and class_id != scene.clearest.class_id
+            scene.strays += scene.clearest is not None and frame.class_id != scene.clearest.class_id
         # A still scene earns a tight limit, so that a small visitor in it counts as new.
         tightest, loosest = REPEAT_DISTANCE
         self._limits[slot] = min(max(JITTER_MULTIPLE * self._scenes[slot].jitter, tightest), loosest)
         return new and self._moves_on(outline, previous)
 
-    def note_visitor(self, sample: Sample) -> None:
+    def note_visitor(self, sample: Picture) -> None:
         if self.background:
             self.visitors.append((sample, self.background.contrast))
 
-    def visitors_in_todays_light(self) -> list[Sample]:
+    def visitors_in_todays_light(self) -> list[Picture]:
         """Visitors are so rare that most came in an older light. The background tells how they would look now."""
         assert self.background is not None
-        noise = float(np.var(self.background.frames, 0, ddof=1).mean())
+        noise = float(np.var(frames_of(list(self.background.frames)), 0, ddof=1).mean())
         rng = np.random.default_rng(self._clock)
         relit = []
         for sample, contrast in self.visitors:
@@ -125,7 +118,7 @@ class Scenes:
             if RELIGHTING[0] < gain < RELIGHTING[1]:
                 # Dimming a frame dims its sensor noise too, which the real dusk does not.
                 frame = gain * sample.frame + rng.normal(0, (noise * max(0, 1 - gain**2)) ** 0.5, sample.frame.shape)
-                relit.append(sample._replace(frame=like(sample.frame, frame)))
+                relit.append(sample.with_frame(like(sample.frame, frame)))
         return relit
 
     def _moves_on(self, outline: np.ndarray, previous: np.ndarray) -> bool:
@@ -135,7 +128,7 @@ class Scenes:
         self._counted_at = self._clock
         return True
 
-    def _note_repeat(self, scene: Scene, frame: np.ndarray, distance: float, contrast: float) -> None:
+    def _note_repeat(self, scene: Scene, frame: Picture, distance: float, contrast: float) -> None:
         scene.repeats = scene.repeats * REPEAT_FADE ** (self._clock - scene.last_seen) + 1
         scene.last_seen = self._clock
         if scene.repeats >= FREQUENT_REPEATS:  # chance look-alikes must not loosen the limit

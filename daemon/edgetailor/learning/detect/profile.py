@@ -1,13 +1,13 @@
 """Tells whether frames' signatures still fit a condition."""
 
+from typing import Any
+
 import numpy as np
 
 CLASS_DISCOUNT = 4.0  # directions along which the classes differ count for little
 VARIANCE_FLOOR = 0.01
 LONGEST_OFFSET = 2.5  # so that one odd frame can't pass for a change
 PRIOR_FRAMES = 48
-SUDDEN_WINDOW = 6
-GRADUAL_WINDOWS = (20, 48)
 
 
 class Profile:
@@ -29,10 +29,13 @@ class Profile:
         """The profile of other frames. This one's spread stands in while they are few."""
         trust = 0.8 * len(signatures) / (len(signatures) + PRIOR_FRAMES)
         covariance = trust * np.cov(signatures.T, bias=True) + (1 - trust) * self._covariance
-        return Profile(signatures.mean(0), covariance, self._between_classes, len(signatures))
+        return self.like(signatures.mean(0), covariance, len(signatures))
 
-    def memory(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-        return self._mean, self._covariance, self._between_classes, self.frames
+    def like(self, mean: np.ndarray, covariance: np.ndarray, frames: int) -> "Profile":
+        return Profile(mean, covariance, self._between_classes, frames)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"mean": self._mean, "covariance": self._covariance.astype(np.float32), "frames": self.frames}
 
     def tolerance(self, frames: int) -> float:
         """The distance that this many frames reach by chance, or with a run of one class."""

@@ -1,27 +1,24 @@
 """Keeps the learner running in a process of its own, and ferries messages to it from a thread."""
 
+import itertools
 import logging
-import math
 import multiprocessing
 import os
-import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import replace
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
 from edgetailor.config import Config
 from edgetailor.control.telemetry import memory_mb
-from edgetailor.learning.process.pacing import Gauge, Pacer
+from edgetailor.learning.process.pacing import Gauge
 from edgetailor.learning.process.priority import Priority
+from edgetailor.learning.process.worker import learn
 from edgetailor.serving.exchange import Exchange
-from edgetailor_models.bundle import Bundle, Manifest
+from edgetailor_models.bundle import Bundle
 from edgetailor_models.errors import UserError
-from edgetailor_models.runtime.allocator import keep_freed_memory, release_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -29,26 +26,28 @@ DELIVERY_SECONDS = 0.04
 IDLE_DELIVERY_SECONDS = 0.2
 RESTART_SECONDS = (1.0, 600.0)
 STALL_SHOWN_SECONDS = 10.0
-LONGEST_UNWATCHED_SECONDS = 1.5
+STOP_SECONDS = 5.0
+MEMORY_READINGS = 120
 LONGEST_START_SECONDS = 600.0
-KEPT_FREE_BYTES = 64 * 2**20
 PROCESSES = multiprocessing.get_context("spawn")
 
 
 class LearnerLink(threading.Thread):
-    """`prepare` runs before each learner starts, and gives the memories that it starts with."""
+    """`prepare` runs as each learner starts. It gives the ids of the labels, and then each camera's saved state."""
 
     def __init__(
-        self, exchange: Exchange, bundle: Bundle, config: Config, prepare: Callable[[], Iterable[bytes]]
+        self, exchange: Exchange, bundle: Bundle, config: Config, prepare: Callable[[], Iterable[object]]
     ) -> None:
         super().__init__(name="learner-link", daemon=True)
         self._exchange, self._prepare = exchange, prepare
         self._arguments = (bundle.path, bundle.manifest, config, exchange.pipeline.engine_name == "cuda")
         self._gauge = PROCESSES.RawValue(Gauge, exchange.pipeline.controller.learner_allowance(time.perf_counter()))
         self._priority = Priority()
-        self._stopping, self._wants_memories = threading.Event(), False
+        self._stopping = threading.Event()
+        self._serving_mb: deque[float] = deque(maxlen=MEMORY_READINGS)
         self._process: multiprocessing.process.BaseProcess | None = None
-        self._busy_since: float | None = None
+        self._waiting_since: float | None = None
+        self._working_since: float | None = None
         self._failure: str | None = None
         self._state, self._restarts = "starting", 0
         self._sampled, self._rate = (time.monotonic(), 0.0), 0.0
@@ -73,17 +72,15 @@ class LearnerLink(threading.Thread):
                 )
                 self._state, self._restarts = "restarting", self._restarts + 1
                 log.warning("the learner stopped (%s; %r); restarting it in %g s", self._failure, error, pause)
-                self._exchange.abandon_adaptation(f"the learner stopped: {self._failure}")
+                self._exchange.disconnect(f"the learner stopped: {self._failure}")
                 self._stopping.wait(pause)
 
-    def stop(self, seconds_for_memories: float) -> None:
-        self._wants_memories = seconds_for_memories > 0
+    def stop(self) -> None:
         self._stopping.set()
-        if self._state == "running":
-            self._gauge.allowance = 1e18
-            self.join(seconds_for_memories)
+        self._exchange.asked.set()
         self._kill("stopped")
-        self.join(1)
+        self.join(STOP_SECONDS)
+        self._exchange.disconnect(None)
 
     def supervise(self) -> None:
         """From another thread, since this one may be stuck on the learner."""
@@ -95,10 +92,9 @@ class LearnerLink(threading.Thread):
             self._rate, self._sampled = (gauge.spent - self._sampled[1]) / (now - self._sampled[0]), (now, gauge.spent)
         if (pid := self.pid) is None:
             return
-        since, throttled = self._busy_since, controller.given.learner_macs_per_second and not self._exchange.paused
-        if throttled and self._state == "running" and since is not None and now - since > LONGEST_UNWATCHED_SECONDS:
-            self._exchange.pipeline.unwatched = True
-        used = memory_mb(os.getpid()) + memory_mb(pid)
+        # A burst of frames or an oversize message passes, and stopping the learner for it would gain nothing.
+        self._serving_mb.append(memory_mb(os.getpid()))
+        used = min(self._serving_mb) + memory_mb(pid)
         if used > controller.memory_mb:
             self._kill(f"with it the daemon took {used:.0f} MB, over memory_mb = {controller.memory_mb:.0f}")
         elif self._silence() > (
@@ -119,8 +115,9 @@ class LearnerLink(threading.Thread):
         return {"state": self._state, "pid": self.pid, "restarts": self._restarts, **spending}
 
     def _silence(self) -> float:
-        since = self._busy_since
-        return 0.0 if since is None else time.monotonic() - max(since, self._gauge.alive_at)
+        """How long it has owed a report, or has had a job and got nowhere with it."""
+        now, working = time.monotonic(), self._working_since
+        return now - min(self._waiting_since or now, max(working, self._gauge.alive_at) if working else now)
 
     def _kill(self, reason: str) -> None:
         if process := self._process:
@@ -128,71 +125,35 @@ class LearnerLink(threading.Thread):
             process.kill()
 
     def _run_learner(self) -> None:
-        memories = list(self._prepare())
         ours, theirs = PROCESSES.Pipe()
         with ours:
-            process = PROCESSES.Process(target=_learn, args=(theirs, self._gauge, *self._arguments), daemon=True)
+            process = PROCESSES.Process(target=learn, args=(theirs, self._gauge, *self._arguments), daemon=True)
             with theirs:
                 process.start()
-            self._process = process
+            self._process, self._waiting_since = process, time.monotonic()
             try:
                 if self._stopping.is_set():
                     return
-                self._converse(ours, memories)
-                del memories
+                if failure := ours.recv():
+                    raise failure
+                for message in itertools.chain(self._prepare(), [None]):
+                    ours.send(message)
+                self._exchange.connect()
                 self._priority.lower(process.pid or 0)
-                self._state, self._failure = "running", None
+                self._state, self._failure, self._waiting_since = "running", None, None
                 self._ferry(ours, process)
             finally:
                 process.kill()
                 process.join()
-                self._process = self._busy_since = None
+                self._process = self._waiting_since = self._working_since = None
 
     def _ferry(self, connection: Connection, process: multiprocessing.process.BaseProcess) -> None:
-        exchange, news_at = self._exchange, -math.inf
-        while not self._stopping.wait(DELIVERY_SECONDS if time.monotonic() - news_at < 5 else IDLE_DELIVERY_SECONDS):
+        exchange, news_at = self._exchange, 0.0
+        while not self._stopping.is_set():
+            exchange.asked.wait(DELIVERY_SECONDS if time.monotonic() - news_at < 5 else IDLE_DELIVERY_SECONDS)
             if exchange.has_news or not process.is_alive():
-                self._converse(connection, exchange.delivery(news_at := time.monotonic()))
-            if exchange.pipeline.unwatched:
-                # It first looks at what it missed. If a condition has ended, its next job withdraws the weights.
-                before = exchange.conditions()
-                self._converse(connection, replace(exchange.delivery(time.monotonic()), may_work=False))
-                exchange.pipeline.unwatched = exchange.conditions() != before
-        if self._wants_memories:
-            exchange.wanted_memories.extend(name for name in exchange.lineages() if exchange.frames_of(name))
-            self._converse(connection, exchange.delivery(time.monotonic()))
-
-    def _converse(self, connection: Connection, message: object) -> None:
-        self._busy_since = time.monotonic()
-        connection.send(message)
-        report, self._busy_since = connection.recv(), None
-        if isinstance(report, UserError):
-            raise report
-        self._exchange.apply(report)
-
-
-def _learn(connection: Connection, gauge: Gauge, path: Path, manifest: Manifest, config: Config, cuda: bool) -> None:
-    # Ctrl-C and `systemctl stop` reach the whole group. The daemon decides when we stop.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
-    Priority.start()
-    keep_freed_memory(KEPT_FREE_BYTES)
-    # Batches come in ever new sizes, so oneDNN would only hoard the kernels that it builds for each.
-    os.environ.update(ONEDNN_PRIMITIVE_CACHE_CAPACITY="256", LRU_CACHE_CAPACITY="256")
-    with suppress(EOFError, ConnectionError):
-        memories = connection.recv()
-        from edgetailor.learning.learner import Learner  # torch loads only in this process
-
-        try:
-            bundle, keep_frames = Bundle(path, manifest), config.state.keep_frames
-            learner = Learner.for_method(config.learning.method, bundle, None, cuda, keep_frames, Pacer(gauge).pay)
-        except UserError as error:
-            connection.send(error)
-            return
-        while memories:
-            learner.recall(memories.pop())
-        connection.send(learner.report())
-        while True:
-            connection.send(report := learner.step(connection.recv()))
-            if report.events and not report.work_waiting:
-                release_freed_memory()
+                self._waiting_since = news_at = time.monotonic()
+                connection.send(exchange.delivery(time.perf_counter()))
+                report, self._waiting_since = connection.recv(), None
+                self._working_since = (self._working_since or time.monotonic()) if report.working else None
+                exchange.apply(report)

@@ -28,6 +28,11 @@ class Priority:
         with suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")  # short of memory, the kernel takes it first
 
+    @staticmethod
+    def start_watching() -> None:
+        """In the thread that watches the frames. It must never starve, and must not interrupt serving as it wakes."""
+        _set_policy(0, os.SCHED_BATCH)
+
     def lower(self, pid: int) -> None:
         """Unless it has had to wait for a core lately, which shows that none is idle."""
         (ran, waited), before = (times := ran_and_waited(pid)), self._times if pid == self._pid else (0.0, 0.0)

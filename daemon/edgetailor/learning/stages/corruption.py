@@ -1,4 +1,4 @@
-"""A twin of the camera: it degrades source images the way the camera's frames are degraded."""
+"""A corruption model of the camera: it degrades source images the way the camera's frames are degraded."""
 
 from dataclasses import dataclass
 

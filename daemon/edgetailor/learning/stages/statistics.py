@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,49 @@ import torch
 from torch import Tensor, nn
 
 from edgetailor.learning.metered import MeteredModel
+from edgetailor.learning.stages.contract import Candidate, Round
 from edgetailor_models.networks.staged import norm_inputs
 
 EM_ROUNDS = 8
 EM_SHARE = 0.7
-LEANING = 0.4
-EVEN_COUNT = 20
-EVEN_SHARE = 0.05
+FEWEST_KNOWN_FRAMES = 16
+TROUBLED_SHARE = 0.2  # of frames unlike any class
 LAYER_NORM_FLOOR = 0.01
 
 Moments = tuple[Tensor, Tensor]  # each channel's mean and variance
+
+
+def match_statistics(candidate: Candidate, round: Round) -> Candidate:
+    """The class mix comes from the rehearsed network, which owes nothing to any mix. So it can't lock in."""
+    model, plan = round.model, round.rehearsal
+    if plan is None or not plan.statistics_rate:
+        return candidate
+    first_look = round.guard.read(candidate.backbone, round.buffer)
+    known = np.flatnonzero(~first_look.unknown)
+    if len(known) < FEWEST_KNOWN_FRAMES:
+        return candidate
+    model.load(candidate.backbone)
+    with matching(model, expected_moments(model, estimate_mix(first_look.probabilities[known])), plan.statistics_rate):
+        model.forward(round.buffer_frames[known])
+    return replace(candidate, backbone=model.changes(), heads={})
+
+
+def try_statistics_alone(candidate: Candidate, round: Round) -> Candidate:
+    """For faults that the corruption model can't imitate. It starts cold: frozen weights, and an even mix."""
+    model, guard = round.model, round.guard
+    is_last = round.rehearsal is round.settings.rehearsals[-1]
+    if not is_last or guard.read(candidate.backbone, guard.held_back).unknown.mean() <= TROUBLED_SHARE:
+        return candidate
+    model.load({})
+    frames = round.buffer_frames
+    with matching(model, expected_moments(model, np.full(model.classes, 1 / model.classes))):
+        first_look = model.forward(frames)[-1].logits.softmax(1).numpy()
+    with matching(model, expected_moments(model, estimate_mix(first_look))):
+        model.forward(frames)
+    backbone = model.changes()
+    if guard.proxy_gain(backbone).mean > guard.proxy_gain(candidate.backbone).mean:
+        return replace(candidate, backbone=backbone, heads={}, replay=round.source.replay)
+    return candidate
 
 
 def moments_of(norm: nn.Module, inputs: Tensor) -> Moments:
@@ -40,12 +74,6 @@ def estimate_mix(probabilities: np.ndarray) -> np.ndarray:
         weighted = probabilities * mix + 1e-12
         mix = (weighted / weighted.sum(1, keepdims=True)).mean(0)
     return EM_SHARE * mix + (1 - EM_SHARE) * plain
-
-
-def leaning_towards(class_counts: np.ndarray) -> np.ndarray:
-    """Logit offsets for the class mix. The whole log prior would cost the tail its recall, so this is a part."""
-    leaning = LEANING * np.log(class_counts + EVEN_COUNT + EVEN_SHARE * class_counts.mean())
-    return (leaning - leaning.mean()).astype(np.float32)
 
 
 def expected_moments(model: MeteredModel, mix: np.ndarray) -> dict[str, Moments]:

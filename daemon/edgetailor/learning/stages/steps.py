@@ -1,121 +1,78 @@
-"""EdgeTailor's gradient steps, taken on cached features so that they need no pass through the network.
+"""EdgeTailor's steps, at every exit: the buffer, balanced by SMOTE, with class-balanced replay of the source.
 
-They fit a linear map in front of each frozen classifier, which is then folded into it.
+They refit the classifiers on cached features, so they need no backward pass through the network.
 """
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from edgetailor.learning.metered import PASSES_WITH_GRADIENT, MeteredModel
-from edgetailor.learning.objectives import balanced_focal_loss, forgiving_cross_entropy, mmd
-from edgetailor_models.bundle import Weights
+from edgetailor.learning.buffers import classes_of
+from edgetailor.learning.metered import PASSES_WITH_GRADIENT
+from edgetailor.learning.objectives import balanced_focal_loss, class_balance, forgiving_cross_entropy
+from edgetailor.learning.smote import synthetic_samples
+from edgetailor.learning.stages.contract import Candidate, Examples, Round
+from edgetailor_models.bundle import Weights, classifier_names
+from edgetailor_models.networks.linear import cross_entropy, fit_linear
 
 STEPS = 30
-MOMENTUM = 0.9
-# For a feature map's bend, shift and fade. Only labels can say that the classes' shares or the confidence are wrong.
-UNLABELLED_RATES = (0.03, 0.03, 0.0)
-LABELLED_RATES = (0.03, 0.3, 0.01)
-DECAYS = (0.1, 0.02, 0.0)
-LONGEST_GRADIENT = 5.0
-REPLAY_WEIGHT = 0.3
-LABELS_FOR_HALF_WEIGHT = 8
+FRAMES_FOR_HALF_FADE = 100
 
 
-@dataclass(frozen=True)
-class Examples:
-    features: list[Tensor]  # for each exit
-    labels: Tensor
+def take_steps(candidate: Candidate, round: Round) -> Candidate:
+    model, settings, labels = round.model, round.settings, candidate.labels
+    # Features trained from scratch hold little that their classifier doesn't use, so only labels are news to them.
+    pictures = round.pictures if labels and labels.trusted and model.bundle.manifest.pretrained else []
+    if not (pictures or _gets_a_label_wrong(candidate, round)):
+        return candidate
+    candidate = replace(candidate, replay=(replay := candidate.replay or _replay(candidate, round)))
+    features = np.hstack(round.guard.features(candidate.backbone, pictures + round.labelled))
+    soft = labels.probabilities[: len(pictures)] if labels else np.zeros((0, model.classes), np.float32)
+    made, made_labels = synthetic_samples(features[: len(pictures)], soft.argmax(1), round.rng)
+    targets = torch.from_numpy(np.vstack([np.eye(model.classes)[made_labels], soft])).float()
+    shares = (targets * class_balance(targets.sum(0))).sum(1) * len(pictures) / max(1, len(targets))
+    given, replayed = torch.from_numpy(classes_of(round.labelled)), torch.from_numpy(replay.labels)
+    rows = torch.from_numpy(np.vstack([made, features, np.hstack(replay.features)]))
+    # The more frames there are to learn from, the less of the old classifier's opinion is kept.
+    kept = 1 - (1 - settings.least_kept) * len(features) / (len(features) + FRAMES_FOR_HALF_FADE)
+
+    heads: Weights = {}
+    for exit, inputs in enumerate(rows.split([each.shape[1] for each in replay.features], 1)):
+        weight, bias = (kept * torch.from_numpy(each) for each in model.classifier(candidate.heads, exit))
+
+        def loss(change: Tensor, old: Tensor = inputs @ weight.T + bias) -> Tensor:
+            camera, labelled, source = (old + change).split([len(targets), len(given), len(replayed)])
+            return (
+                shares @ cross_entropy(camera, targets)
+                + settings.label_weight * forgiving_cross_entropy(labelled, given).sum()
+                + settings.replay_weight
+                * balanced_focal_loss(source, replayed, replayed.bincount(minlength=model.classes))
+            )
+
+        model.spend(STEPS * (PASSES_WITH_GRADIENT - 1) * len(inputs) * weight.numel())
+        changes = fit_linear(inputs, model.classes, loss, settings.pull, STEPS)
+        fitted = ((old + change).numpy() for old, change in zip((weight, bias), changes, strict=True))
+        heads |= dict(zip(classifier_names(exit), fitted, strict=True))
+    counts = {"buffered": len(pictures), "labelled": len(given)}
+    taught = [f"{count} {kind} frames" for kind, count in counts.items() if count]
+    return replace(
+        candidate, heads=heads, has_stepped=True, notes=(*candidate.notes, f"steps on {' and '.join(taught)}")
+    )
 
 
-@dataclass(frozen=True)
-class Practice:
-    """A backbone, and what it makes of labelled source images and of the tail buffer, balanced by SMOTE."""
-
-    backbone: Weights
-    replay: Examples
-    target: Examples | None
-
-    @property
-    def moves_only_centroids(self) -> bool:
-        return bool(self.backbone) and all(".classifier." in name for name in self.backbone)
+def _gets_a_label_wrong(candidate: Candidate, round: Round) -> bool:
+    labelled = round.labelled
+    return bool(labelled) and bool(
+        np.any(round.guard.read(candidate.weights, labelled).answers != classes_of(labelled))
+    )
 
 
-def classifier_names(exit: int) -> tuple[str, str]:
-    return f"stages.{exit}.classifier.weight", f"stages.{exit}.classifier.bias"
-
-
-def take_steps(model: MeteredModel, practice: Practice, labelled: Examples | None) -> Weights:
-    weights = dict(practice.backbone)
-    for exit in range(len(practice.replay.features)):
-        names = classifier_names(exit)
-        weight, bias = (torch.from_numpy((model.bundle.weights | practice.backbone)[name]) for name in names)
-        weights |= zip(names, _fit_exit(model, exit, weight, bias, practice, labelled), strict=True)
-    return weights
-
-
-class FeatureMap:
-    """Starts as the identity. `fade` scales all of a feature's offset, so labels can undo overconfidence."""
-
-    def __init__(self, source: Tensor) -> None:
-        # Centred and scaled inputs let one learning rate suit every model.
-        self._centre = source.mean(0)
-        self._scale = (source - self._centre).square().sum(1).mean().sqrt() + 1e-6
-        self._identity = torch.eye(source.shape[1])
-        self.bend = torch.zeros_like(self._identity, requires_grad=True)
-        self.shift = torch.zeros_like(self._centre, requires_grad=True)
-        self.fade = torch.zeros((), requires_grad=True)
-
-    def matrix_and_offset(self) -> tuple[Tensor, Tensor]:
-        change = self.bend / self._scale + self.fade * self._identity
-        return self._identity + change, self.shift - self._centre @ change
-
-
-def _fit_exit(
-    model: MeteredModel, exit: int, weight: Tensor, bias: Tensor, practice: Practice, labelled: Examples | None
-) -> tuple[np.ndarray, np.ndarray]:
-    replay, target = practice.replay, practice.target
-    source, counts = replay.features[exit], replay.labels.bincount(minlength=len(bias))
-    # The same classes on both sides, or the distance would measure the class mix.
-    matching = source[torch.isin(replay.labels, target.labels)] if target else source[:0]
-    mapping = FeatureMap(source)
-    parameters = [mapping.bend, mapping.shift, mapping.fade]
-    velocities = [torch.zeros_like(value) for value in parameters]
-
-    for step in range(STEPS + 1):
-        matrix, offset = mapping.matrix_and_offset()
-        folded = weight @ matrix.T, bias + weight @ offset
-        if step == STEPS:
-            break
-        loss = REPLAY_WEIGHT * balanced_focal_loss(F.linear(source, *folded), replay.labels, counts)
-        if target and len(matching):
-            loss = loss + mmd(matching, target.features[exit] @ matrix + offset)
-        if labelled:
-            trust = len(labelled.labels) / (len(labelled.labels) + LABELS_FOR_HALF_WEIGHT)
-            loss = loss + trust * forgiving_cross_entropy(F.linear(labelled.features[exit], *folded), labelled.labels)
-        _descend(
-            parameters,
-            torch.autograd.grad(loss, parameters),
-            velocities,
-            LABELLED_RATES if labelled else UNLABELLED_RATES,
-        )
-
-    targets, width = len(target.labels) if target else 0, source.shape[1]
-    rows = len(source) + width + (len(labelled.labels) if labelled else 0)
-    macs = rows * weight.numel() + (targets * width + (len(matching) + targets) ** 2) * width
-    model.spend(STEPS * PASSES_WITH_GRADIENT * macs)
-    return folded[0].detach().numpy(), folded[1].detach().numpy()
-
-
-@torch.no_grad()
-def _descend(
-    parameters: list[Tensor], gradients: tuple[Tensor, ...], velocities: list[Tensor], rates: tuple[float, ...]
-) -> None:
-    """SGD with momentum. The first use of torch.optim loads the compiler, which would stall adapting for seconds."""
-    length = sum(float(gradient.square().sum()) for gradient in gradients) ** 0.5
-    clip = LONGEST_GRADIENT / max(length, LONGEST_GRADIENT)
-    for value, gradient, velocity, rate, decay in zip(parameters, gradients, velocities, rates, DECAYS, strict=True):
-        value.sub_(velocity.mul_(MOMENTUM).add_(clip * gradient + decay * value), alpha=rate)
+def _replay(candidate: Candidate, round: Round) -> Examples:
+    source = round.source
+    if not candidate.backbone:
+        return source.replay
+    data = source.images(range(min(round.settings.replay_images, round.model.most_frames)))
+    images = source.corrupt(source.corruption_of(round.buffer_frames), data.images, round.rng)
+    return Examples(round.model.features(candidate.backbone, images), data.labels)

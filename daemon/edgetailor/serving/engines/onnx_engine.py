@@ -11,7 +11,7 @@ class OnnxEngine:
 
     def compile(self, changes: Weights) -> list[OnnxStage]:
         """ONNX Runtime folds normalisation, and quantises, as it loads the weights."""
-        weights = self._weights | changes
+        weights = self._weights | {name: value.astype("float32", copy=False) for name, value in changes.items()}
         return [
             OnnxStage(open_session(graph, weights, index), spec)
             for index, (graph, spec) in enumerate(zip(self._graphs, self._specs, strict=True))

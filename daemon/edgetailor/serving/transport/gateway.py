@@ -81,7 +81,10 @@ class Gateway:
         shrink_to = pipeline.spec.height if pipeline.spec.layout is Layout.RGB else 0
         try:
             for position, result in pipeline.answer(jobs, time.perf_counter(), hurried) if jobs else ():
-                unanswered.pop(position)(dict(zip(result._fields, result, strict=True), shrink_to=shrink_to))
+                if isinstance(result, Exception):
+                    self._refuse(unanswered.pop(position), result)
+                else:
+                    unanswered.pop(position)(dict(zip(result._fields, result, strict=True), shrink_to=shrink_to))
         except Exception as error:
             for respond in unanswered.values():
                 self._refuse(respond, error)

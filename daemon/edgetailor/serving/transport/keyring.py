@@ -8,9 +8,9 @@ from pathlib import Path
 
 import zmq
 
-from edgetailor.state.files import write_durably
 from edgetailor_client.keys import Key
 from edgetailor_models.errors import UserError
+from edgetailor_models.runtime.files import write_durably
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,10 @@ from edgetailor.config import Access, Config
 from edgetailor.serving.transport.exposure import check_access
 from edgetailor.serving.transport.keyring import CAMERAS, OPERATORS, Keyring
 from edgetailor.serving.transport.listeners import ImagezmqPublishers, ImagezmqRequests, Listener
-from edgetailor.state.files import hold_lock
 from edgetailor_client.endpoints import control_endpoint
 from edgetailor_client.protocol import MAX_HEADER_BYTES, MAX_PAYLOAD_BYTES
 from edgetailor_models.errors import UserError
+from edgetailor_models.runtime.files import hold_lock
 
 QUEUED_REQUESTS = 16  # for each client; beyond that, the client waits
 QUEUED_REPLIES = 10_000  # for each client that isn't reading; beyond that, its replies are dropped

@@ -9,6 +9,7 @@ from edgetailor.serving.transport.admission import Outcome
 from edgetailor_client.errors import BadMessage, EdgetailorError, InternalError, Refused, TooLarge, UnsupportedVersion
 from edgetailor_client.protocol import MAX_HEADER_BYTES, VERSION, Message, pack_error, pack_reply, unpack
 from edgetailor_models.errors import UserError
+from edgetailor_models.runtime.allocator import release_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -20,12 +21,15 @@ Parts = list[memoryview]
 
 def receive_rest(socket: zmq.Socket) -> Parts:
     parts: Parts = []
-    while True:
+    while len(parts) < MOST_PARTS:
         part = socket.recv(0, False)
-        if len(parts) < MOST_PARTS:
-            parts.append(part.buffer)
+        parts.append(part.buffer)
         if not part.more:
             return parts
+    while socket.recv(0, False).more:
+        pass
+    release_freed_memory()  # ZeroMQ held the whole message, however large
+    return parts
 
 
 class Envelope:
