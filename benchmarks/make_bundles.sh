@@ -1,10 +1,15 @@
 #!/bin/sh
-# Rebuilds the benchmarks' bundles from half-precision weights.
+# Makes the benchmarks' bundles: the 32 px ones from half-precision weights, and the field ones with `train`.
 set -eu
-[ $# -eq 3 ] || { echo "usage: $0 DATA REFERENCE_RESNET20_WEIGHTS OUT" >&2; exit 2; }
-data=$1 reference=$2 out=$3 weights=$(dirname "$0")/weights
+[ $# -eq 2 ] || { echo "usage: $0 DATA OUT" >&2; exit 2; }
+data=$1 out=$2 weights=$(dirname "$0")/weights
 
-edgetailor import "$reference" --arch resnet20 --data "$data/cifar10/train" \
+for source in things/source office31/amazon meters/source sky/source parking/source room; do
+    edgetailor train "$data/$source" --out "$out/${source%%/*}"
+done
+
+# The ResNet-20 that the published methods were scored with (88.1%), through: edgetailor export --weights
+edgetailor import "$weights/resnet20-cifar10.safetensors" --arch resnet20 --data "$data/cifar10/train" \
     --mean 0.47 --std 0.25 --out "$out/objects"
 
 # From: edgetailor train DATA/cifar10/train --arch mafdnet --epochs 12 --mirror; edgetailor export --weights

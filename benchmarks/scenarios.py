@@ -1,4 +1,4 @@
-"""The default method beyond a single replay: cameras side by side, long runs, lock-in, and the live daemon."""
+"""The default method beyond a single replay: cameras side by side, long runs, lock-in and quick changes."""
 
 import argparse
 import io
@@ -10,15 +10,15 @@ from PIL import Image
 from scipy import ndimage
 
 from edgetailor.evaluating.replay import Stream, read_stream
-from edgetailor.launch import paced, running_daemon
 from edgetailor.method import Method
 from edgetailor_models.bundle import Bundle
 from edgetailor_models.runtime.scores import score
+from make_streams import night, to_bytes
 from tables import print_markdown
 from trials import start_replay
 
 PASSES = 20
-LIVE_FPS = 200
+FIRST_NIGHT = 600
 RUN_OF_ONE_CLASS = 150
 
 
@@ -85,21 +85,20 @@ def shifts(bundle: Bundle, stream: Stream) -> None:
     print_markdown("Further shifts, top-1", ["Shift", "frozen", "default"], rows)
 
 
-def live(bundle: Bundle, stream: Stream) -> None:
-    rows = [["frozen", *score(answers(bundle, stream.images, Method.FROZEN), stream.labels), ""]]
-    rows.append(["default, replay", *score(answers(bundle, stream.images), stream.labels), ""])
-    for method in (Method.DEFAULT, Method.PAPER):
-        with running_daemon(bundle.path, "--method", method.value) as client:
-            served = [result.class_id for result in client.stream(paced(stream.images, LIVE_FPS))]
-            status = client.status()
-        learner, version = status["learner"], status["cameras"]["default"]["model_version"]
-        shown = f"{sum(learner['buffer'])} buffered, {learner['steps']} steps, version {version}"
-        rows.append([f"{method.value}, live", *score(np.array(served), stream.labels), shown])
-    print_markdown(f"At {LIVE_FPS} frames a second", ["", "Top-1", "Mean recall", "Tail recall", "`status`"], rows)
+def flips(bundle: Bundle, stream: Stream) -> None:
+    """Day and night in turn, 30 frames each, which is about twice what it takes to identify a condition."""
+    by_day, frames = np.arange(len(stream.images)) // 30 % 2 == 1, stream.images.copy()
+    by_day[:FIRST_NIGHT] = False
+    frames[~by_day] = to_bytes(night(frames[~by_day] / 255, np.random.default_rng(0)))
+    rights = [answers(bundle, frames, method) == stream.labels for method in (Method.FROZEN, Method.DEFAULT)]
+    rows = [
+        [name, *(100 * right[when].mean() for right in rights)] for name, when in [("day", by_day), ("night", ~by_day)]
+    ]
+    print_markdown("Quick changes, top-1", ["", "frozen", "default"], rows)
 
 
 def main() -> None:
-    scenarios = {scenario.__name__: scenario for scenario in (cameras, passes, shifts, live)}
+    scenarios = {scenario.__name__: scenario for scenario in (cameras, passes, shifts, flips)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenario", choices=scenarios)
     parser.add_argument("bundle", type=Path)

@@ -153,6 +153,17 @@ def test_the_serving_shortcut_for_unknown_agrees_with_the_distance(seed):
     assert all(flags[50:]) and np.mean(flags[:50]) < 0.2
 
 
+@given(seeds)
+def test_the_probe_marks_strange_frames_only_if_they_are_alike(seed):
+    rng, labels = np.random.default_rng(seed), np.arange(400) % 8
+    features = (4 * np.eye(40)[labels] + rng.normal(1, 0.5, (400, 40))).astype(np.float32)
+    lenient = ClassGeometry(np.zeros((40, 1)), np.zeros((8, 1)), np.ones(1))
+    for strange, expected in [(labels == 7, labels == 7), (rng.random(400) < 0.125, labels < 0)]:
+        stored = lenient.with_probe(features[:300], strange[:300]).to_statistics(0)
+        marked = [ClassGeometry.stored(stored, 0).is_unknown(each, 0) for each in features[300:]]
+        assert np.mean(marked == expected[300:]) > 0.95
+
+
 def test_the_meter_agrees_with_torchs_flop_counter(bundle, field):
     samples = [Sample(number, "gate", frame, 0) for number, frame in enumerate(filmed(field, "fog", 230)[0])]
     for method in (Method.DEFAULT, Method.PAPER):

@@ -113,7 +113,7 @@ def test_a_restart_keeps_everything_and_the_operator_can_undo_it(bundle, adapted
 def test_damaged_state_a_full_or_blocked_disk_and_a_hung_learner_leave_it_serving(bundle, state, fog):
     for file in [*state.rglob("*.versions"), *state.rglob("*.memory")]:
         shutil.copy(file, f"{file}.previous")
-        file.write_bytes(file.read_bytes()[:1000])
+        file.write_bytes(file.read_bytes()[:200])
     with running_daemon(bundle.path, "--state", str(state), settings="[learning]\nstall_seconds = 3") as client:
         daemon, answer = psutil.Process(client.status()["pid"]), client.classify(fog[0], "gate")
         assert answer.model_version > 0 and "last good state" in problems(client)

@@ -26,7 +26,7 @@ CLASSES = {"green disc": (40, 190, 50), "red disc": (210, 50, 40), "star": None,
 SIDE = 64
 
 
-def photos(count, seed, cluttered=False):
+def photos(count, seed):
     rng, frames = np.random.default_rng(seed), []
     labels = rng.permutation(np.arange(count) % len(CLASSES))
     for name, colour in (list(CLASSES.items())[label] for label in labels):
@@ -35,9 +35,6 @@ def photos(count, seed, cluttered=False):
         fill, turn = colour or tuple(rng.choice([20, 235], 3).tolist()), int(rng.integers(120))
         for sides, extra in {"star": [(3, 0), (3, 60)], "triangle": [(3, 0)]}.get(name, [(24, 0)]):
             draw.regular_polygon(circle, sides, turn + extra, fill)
-        for place in range(4, SIDE, 11) if cluttered else ():  # a fence
-            draw.line([place, 0, place, SIDE], "black", 2)
-            draw.line([0, place, SIDE, place], "black", 2)
         frames.append(np.asarray(image))
     return np.stack(frames), labels
 
@@ -75,7 +72,9 @@ def test_it_tells_classes_by_colour_in_spite_of_grey_copies_and_serves_as_torch_
 
 
 def test_the_teacher_adapts_it_to_a_new_camera_and_is_paid_for(trained):
-    frames, labels = photos(200, 2, cluttered=True)
+    """It is mounted further off, and sees four things at once."""
+    frames, labels = photos(200, 2)
+    frames = np.tile(frames[:, ::2, ::2], (1, 2, 2, 1))
     (adapted, replay), (frozen, _) = (play(trained, frames, method) for method in ("default", "frozen"))
     right, was_right = ((each["class_id"] == labels)[100:] for each in (adapted, frozen))
     assert right.mean() > was_right.mean() + 0.08

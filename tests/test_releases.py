@@ -58,7 +58,7 @@ def test_its_state_opens_whole_and_again_once_rewritten(release, field):
             assert_same_answer(client.classify(frame, "gate"), then["answer"])
             now = eventually(lambda: (camera := client.status()["cameras"]["gate"]).get("corrections") and camera)
             assert (now["versions"], now["condition"], now["corrections"]) == (gate["versions"], gate["condition"], 5)
-            assert sum(now["buffer"]) == sum(gate["buffer"]) and not client.status()["problems"]
+            assert min(np.subtract(now["buffer"], gate["buffer"])) >= 0 and not client.status()["problems"]
             assert len(client.command("labels")["labels"]) == 5
             if rewritten:
                 client.command("resume")

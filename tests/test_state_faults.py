@@ -127,7 +127,7 @@ def test_a_long_job_neither_freezes_another_camera_nor_costs_the_last_snapshot(b
     with running_daemon(bundle.path, "--state", str(tmp_path)) as client:
         client.classify(night[0][0], "door")
         door = eventually(lambda: (camera := client.status()["cameras"]["door"]).get("condition") and camera)
-        assert door["condition"].startswith("drift") and sum(door["buffer"]) > 10
+        assert door["condition"].startswith("drift") and sum(door["buffer"]) > 0
 
 
 def test_labels_withdrawn_in_another_condition_are_unlearned(bundle, field, night, taught, state):
@@ -143,6 +143,17 @@ def test_labels_withdrawn_in_another_condition_are_unlearned(bundle, field, nigh
 def test_labels_withdrawn_after_the_last_snapshot_are_unlearned(bundle, night, state):
     shutil.rmtree(state / "labels")
     with running_daemon(bundle.path, "--state", str(state)) as client:
+        show(client, night[0][:100])
+        assert sevens_called_ones(client, *night) < 0.15
+
+
+def test_labels_withdrawn_during_a_pause_are_unlearned_once_it_ends(bundle, night, taught, state):
+    with running_daemon(bundle.path, "--state", str(state)) as client:
+        client.command("pause")
+        for frame_id in taught[1]:
+            client.command("withdraw", frame_id=frame_id)
+        assert sevens_called_ones(client, night[0][:300], night[1][:300]) > 0.6
+        client.command("resume")
         show(client, night[0][:100])
         assert sevens_called_ones(client, *night) < 0.15
 

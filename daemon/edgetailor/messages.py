@@ -9,7 +9,7 @@ from edgetailor_models.bundle import Weights
 from edgetailor_models.data.preprocess import Framing
 
 # A Sample in plain types, which the serving process pickles many times faster.
-Served = tuple[int, str, bytes, int, bool, float]
+Served = tuple[int, str, bytes, int, bool, float, bool]
 
 
 class Sample(NamedTuple):
@@ -21,12 +21,13 @@ class Sample(NamedTuple):
     class_id: int
     unknown: bool = False
     confidence: float | None = None
+    blank: bool = False  # flat, or noise
 
     @classmethod
     def of(cls, served: Served, framing: Framing) -> "Sample":
-        frame_id, camera, pixels, class_id, unknown, confidence = served
+        frame_id, camera, pixels, *answer = served
         frame = np.frombuffer(pixels, framing.dtype).reshape(framing.shape)
-        return cls(frame_id, camera, frame, class_id, unknown, confidence)
+        return cls(frame_id, camera, frame, *answer)  # type: ignore[arg-type]
 
 
 class Correction(NamedTuple):

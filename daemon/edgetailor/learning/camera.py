@@ -32,16 +32,17 @@ class Camera:
         self.latest: deque[Picture] = deque(maxlen=settings.audit_pictures)  # frames, repeats included
         self.disagreement, self._last_decision = 0.0, ""
         self._announce, self._stuck, self._is_suspended = announce, Stuck(), False
-        self._withdrawn_unseen: set[int] = set()  # after the last snapshot, so the weights in service may hold them
+        self._withdrawn: set[int] = set()  # since weights were last published
 
     @property
     def is_suspended(self) -> bool:
         return (self._is_suspended or self.detector.looks_like_source) and bool(self.published.weights)
 
-    def observe(self, frame: Picture, has_structure: bool, outline: np.ndarray, contrast: float) -> None:
+    def observe(self, frame: Picture, blank: bool, outline: np.ndarray, contrast: float) -> None:
         """Detect, and buffer."""
         self.frames += 1
-        if not has_structure or (self.latest and np.array_equal(frame.frame, self.latest[-1].frame)):
+        self._stuck.blank_frames = self._stuck.blank_frames + 1 if blank else 0
+        if blank or (self.latest and np.array_equal(frame.frame, self.latest[-1].frame)):
             return  # a covered lens, noise, or a frozen picture
         self.usable_frames += 1
         self.latest.append(frame)
@@ -75,27 +76,31 @@ class Camera:
         for condition in self.detector.conditions:
             if frame_id in condition.learned.taught_by:
                 condition.learned, condition.taught_on = condition.learned.without_labels(), 0
-        if frame_id in self.published.taught_by:
-            self.publish(self.published.without_labels(), "rolled back", "a label was taken back")
-            self.labels_waiting = True
-            self._question_weights(suspend=False)
+        self._withdrawn.add(frame_id)
+
+    @property
+    def serves_withdrawn_label(self) -> bool:
+        return not self._withdrawn.isdisjoint(self.published.taught_by)
+
+    def unlearn(self) -> None:
+        self.publish(self.published.without_labels(), "rolled back", "a label was taken back")
+        self.labels_waiting = True
+        self._question_weights(suspend=False)
 
     def take_over(self, weights: Weights) -> None:
         """These are being served: after a restart, from a seed, or on an operator's word."""
         known = (each.learned for each in self.detector.conditions if _are_equal(each.learned.weights, weights))
         own = self.detector.condition.learned
-        self.published = next(known, Learned(weights, frozenset(self.labels.by_id)))
+        self.published = next(known, Learned(weights, frozenset({*self.labels.by_id, *self._withdrawn})))
         self.is_unfiled = bool(weights) and self.published is not own
         if not weights:
             self.published = self.detector.condition.learned = NOTHING
-        elif self.is_unfiled and self._withdrawn_unseen:
-            self.publish(self.published.without_labels(), "rolled back", "a label was taken back")
-        self._is_suspended, self._withdrawn_unseen = False, set()
+        self._is_suspended = False
         self._question_weights(suspend=False)
 
     def publish(self, learned: Learned, kind: str, reason: str) -> None:
         changed = not _are_equal(learned.weights, self.published.weights)
-        self.published = learned
+        self.published, self._withdrawn = learned, self._withdrawn & learned.taught_by
         if changed:
             self.disagreement *= bool(learned.weights)
             self.decide(kind, reason, learned.weights)
@@ -112,7 +117,7 @@ class Camera:
         early = "too early to say whether adapting helps"
         health = {
             "trusted": None,
-            "health": early if self.detector.has_drifted else "its frames look like the source's",
+            "health": early if self.detector.has_drifted else "no drift has been seen",
         }
         return {
             "condition": condition.name,
@@ -133,8 +138,7 @@ class Camera:
         if frames and frames["condition"] == self.detector.condition.name:
             self.detector.stay.load_state_dict(frames)
         taught = (condition.learned.taught_by for condition in self.detector.conditions)
-        self._withdrawn_unseen = self.labels.ids().union(*taught).difference(label_ids)
-        for frame_id in self._withdrawn_unseen:
+        for frame_id in self.labels.ids().union(*taught).difference(label_ids):
             self.withdraw(frame_id)
         self.labels_waiting = self.needs_check = True
 

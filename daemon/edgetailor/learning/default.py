@@ -48,10 +48,10 @@ class DefaultMethod:
         spectra = self._spectra
         coefficients = spectra.transform(np.stack([sample.frame for sample in samples]))
         signatures = spectra.signatures(coefficients)
-        details = zip(signatures, spectra.has_structure(signatures), *spectra.outlines(coefficients), strict=True)
-        for sample, (signature, has_structure, outline, contrast) in zip(samples, details, strict=True):
+        details = zip(signatures, *spectra.outlines(coefficients), strict=True)
+        for sample, (signature, outline, contrast) in zip(samples, details, strict=True):
             picture = Picture(sample.frame, sample.class_id, sample.frame_id, sample.unknown, signature.flatten())
-            self._camera(sample.camera).observe(picture, has_structure, outline, float(contrast))
+            self._camera(sample.camera).observe(picture, sample.blank, outline, float(contrast))
 
     def correct(self, correction: Correction) -> None:
         frame_id, name, frame, class_id = correction
@@ -83,7 +83,7 @@ class DefaultMethod:
                 job.is_cancelled = True
                 del self._jobs[name]
         for name, policy in self._policies.items():
-            if name not in self._jobs and (policy.camera.needs_check or not self._jobs) and (new := policy.next_job()):
+            if name not in self._jobs and (policy.is_urgent or not self._jobs) and (new := policy.next_job()):
                 self._jobs[name] = new, policy.camera.epoch
         return max((job for job, _ in self._jobs.values()), key=lambda job: job.urgent, default=None)
 

@@ -29,14 +29,14 @@ def verdict(labels: SoftLabels | None, validation: Validation, adapted: bool) ->
         text = f"adapting makes no clear difference: it changes {validation.disagreement:.0%} of answers"
     else:
         text = f"adapting changes {validation.disagreement:.0%} of answers; with no teacher, only labels can confirm it"
-    return {"trusted": (labels and labels.trusted and gain and True) or None, "health": text}
+    return {"trusted": bool(labels and labels.trusted and gain) or None, "health": text}
 
 
 class Stuck:
-    """One answer for every frame, though the frames vary and look like none of the training images."""
+    """Only blank frames; or one answer for every frame, though they vary and look like none of the training images."""
 
     def __init__(self) -> None:
-        self._class_id, self._pictures = -1, 0
+        self._class_id, self._pictures, self.blank_frames = -1, 0, 0
         self._unknown: deque[bool] = deque(maxlen=STUCK_FRAMES)
 
     def observe(self, frame: Picture, is_new: bool) -> None:
@@ -47,6 +47,8 @@ class Stuck:
         self._unknown.append(frame.unknown)
 
     def status(self, classes: list[str]) -> dict[str, Any]:
+        if self.blank_frames >= STUCK_FRAMES:
+            return {"trusted": False, "health": "its frames are blank or noise; check the lens and the light"}
         is_long = len(self._unknown) == STUCK_FRAMES and self._pictures >= STUCK_PICTURES
         if not is_long or sum(self._unknown) < STUCK_UNKNOWN_SHARE * STUCK_FRAMES:
             return {}

@@ -75,11 +75,12 @@ class Learner:
         samples = samples[-max(1, int(affordable)) :]
         for order in delivery.orders:
             adaptation.obey(order)
+        for correction in delivery.corrections:
+            adaptation.correct(correction)
         adaptation.observe(samples)
         for sample in samples:
             self._shortlists[sample.camera].offer(sample)
         for correction in delivery.corrections:
-            adaptation.correct(correction)
             self._shortlists[correction.camera].remove(correction.frame_id)
         adaptation.keep_only(delivery.cameras)
         for gone in self._shortlists.keys() - set(delivery.cameras):

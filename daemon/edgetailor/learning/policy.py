@@ -32,8 +32,14 @@ class Policy:
         self._audit_interval, self._audited_at, self._tended_at = self._settings.audit_intervals[0], 0, 0
         self.rounds = 0
 
+    @property
+    def is_urgent(self) -> bool:
+        return self.camera.needs_check or self.camera.serves_withdrawn_label
+
     def next_job(self) -> Job | None:
         camera, detector, scene = self.camera, self._detector, self._detector.scenes.background
+        if camera.serves_withdrawn_label:
+            return Job(self._unlearn(), urgent=True)
         if camera.needs_check:
             has_frames = len(camera.latest) == camera.latest.maxlen or camera.is_suspended
             return Job(self._check(), urgent=True) if has_frames and camera.latest else self._scoring()
@@ -74,10 +80,8 @@ class Policy:
     def _publish(self, candidate: Candidate, round: Round, validation: Validation) -> None:
         camera, before, incumbent = self.camera, self.camera.published, round.incumbent
         means = "; ".join(candidate.notes) or "the frames had nothing new to teach"
-        is_new = candidate.backbone is not incumbent.backbone or candidate.has_stepped
-        is_new |= candidate.heads is not incumbent.heads and self._detector.has_drifted and not candidate.backbone
         is_lost = candidate.labels is not None and candidate.labels.trusted is False
-        if is_new and candidate.weights and not validation.objection:
+        if candidate.weights and not validation.objection:
             labels = {picture.frame_id for picture in round.labelled} & camera.labels.by_id.keys()
             # Heads that were built upon still hold what they had learned.
             basis = before if incumbent.heads else NOTHING
@@ -106,7 +110,17 @@ class Policy:
             pictures, head_guard = pictures[held:], guard.holding_back(pictures[:held])
         counts = detector.class_counts.copy()
         return Round(
-            self._source, self._incumbent(), rehearsal, buffer, guard, pictures, head_guard, labelled, counts, self._rng
+            self._source,
+            self._incumbent(),
+            detector.has_drifted,
+            rehearsal,
+            buffer,
+            guard,
+            pictures,
+            head_guard,
+            labelled,
+            counts,
+            self._rng,
         )
 
     def _incumbent(self) -> Candidate:
@@ -203,6 +217,11 @@ class Policy:
             camera.changed_condition(is_new=True)
         elif condition.learned.weights:
             condition.forget()
+
+    def _unlearn(self) -> Steps[None]:
+        """A job, though it computes nothing, so that a pause holds it back."""
+        self.camera.unlearn()
+        yield from ()
 
     def _audit(self) -> Steps[None]:
         camera, settings, published = self.camera, self._settings, self.camera.published

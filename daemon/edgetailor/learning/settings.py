@@ -55,7 +55,7 @@ class Settings:
 
     # Labelling frames
     own_balancing: float = 1.0
-    joint_balancing: float = 1.0
+    joint_balancing: float = 1.5
     lone_stiffness: float = 0.7  # of the balancing, where there is no teacher to disagree with
     usual_disagreement: float = 0.4
     teacher_weight: float = 1.5  # in the features that say which frames are alike
@@ -64,7 +64,7 @@ class Settings:
     neighbours: int = 10
     neighbour_vote: float = 4.0
     softening: float = 1.5  # the votes repeat each other, so their sum is too sure
-    least_agreement: float = 0.2  # of the way from chance to perfect
+    least_agreement: float = 0.2  # Cohen's kappa between the model and the teacher
 
     # EdgeTailor's steps. Weights are in frames.
     replay_images: int = 300
@@ -73,7 +73,8 @@ class Settings:
     pull: float = 0.02
     least_kept: float = 0.2  # the share of the old logits that stays, however many the frames
     logit_adjustment: float = 0.4
-    false_unknown_share: float = 0.05
+    false_unknown_share: float = 0.02
+    strange_share: float = 0.15
 
     # The guard
     least_gain: float = 0.05

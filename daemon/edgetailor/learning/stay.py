@@ -15,18 +15,22 @@ class Stay:
         self.taught = TailBuffer(settings.taught_capacity, classes)
         self.pictures = self.taught_so_far = self._repeats = self._repeats_offered = 0
         self._settings, self._even_share = settings, settings.taught_capacity / classes
+        self._last_answer = -1
         self._untaught = TailBuffer(settings.buffer_capacity, classes)
 
     def add(self, picture: Picture) -> None:
         (self.buffer if self.pictures % self._settings.hold_back_every else self.held_back).add(picture)
         self._untaught.add(picture)
-        self.pictures += 1
+        self.pictures, self._last_answer = self.pictures + 1, picture.class_id
 
     def add_repeat(self, frame: Picture) -> None:
         """The teacher needs some, or a fixed camera's usual scene would be the one thing that it never saw."""
+        settings, answer_before, self._last_answer = self._settings, self._last_answer, frame.class_id
         self._repeats += 1
-        is_minority = self._repeats_offered < self.pictures / 2 + self._settings.teacher_batch
-        if self._repeats >= self._settings.repeat_interval and is_minority:
+        is_minority = self._repeats_offered < self.pictures / 2 + settings.fewest_taught
+        if frame.class_id != answer_before:  # behind a fence, say, outlines are alike whatever is in view
+            self._untaught.add(frame)
+        elif self._repeats >= settings.repeat_interval and is_minority:
             self._repeats, self._repeats_offered = 0, self._repeats_offered + 1
             self._untaught.add(frame)
 

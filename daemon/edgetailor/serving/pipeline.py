@@ -129,9 +129,10 @@ class Pipeline:
         self, job: Job, camera: Camera, model: Model, verdict: Verdict, image: np.ndarray
     ) -> tuple[Result, Served]:
         _, exit, class_id, confidence, odds, features, cut_short = verdict
-        unknown = model.geometry[exit].is_unknown(features, class_id) or self._is_blank(image)
+        blank = self._is_blank(image)
+        unknown = blank or model.geometry[exit].is_unknown(features, class_id)
         steady, classes, frame_id = camera.steady.update(odds), self.manifest.classes, next(self._frame_ids)
-        served = (frame_id, job.camera, job.frame.tobytes(), class_id, unknown, confidence)
+        served = (frame_id, job.camera, job.frame.tobytes(), class_id, unknown, confidence, blank)
         self.recent.answered.append(served)
         answer = (classes[class_id], class_id, confidence, exit + 1, model.version.number, classes[steady], steady)
         return Result(frame_id, *answer, unknown, cut_short), served

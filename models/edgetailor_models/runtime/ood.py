@@ -7,6 +7,7 @@ import numpy as np
 
 SHRINKAGE = 0.1
 FRAMES_FOR_HALF_SHIFT = 16
+PROBE_LIMIT = 0.42
 # Wider features are cut down to their main axes, since every answer pays for this product.
 WIDEST, MAIN_AXES = 128, 64
 FALSE_UNKNOWN_SHARE = 0.02
@@ -32,6 +33,7 @@ class ClassGeometry:
     whitener: np.ndarray
     centres: np.ndarray
     unknown_beyond: np.ndarray
+    probe: np.ndarray | None = None  # weights, then a limit; learned on one camera, for what the distance misses
 
     @classmethod
     def fit(
@@ -50,17 +52,29 @@ class ClassGeometry:
 
     @classmethod
     def stored(cls, statistics: Mapping[str, np.ndarray], exit: int) -> "ClassGeometry":
-        return cls(**{name: statistics[f"exit{exit}.{name}"] for name in cls.__annotations__})
+        return cls(
+            **{name: statistics[key] for name in cls.__annotations__ if (key := f"exit{exit}.{name}") in statistics}
+        )
 
     def followed(self, features: np.ndarray, classes: np.ndarray, false_share: float) -> "ClassGeometry":
-        """Moved to one camera's frames, and widened if they need it."""
+        """Moved to one camera's frames, with a limit that leaves out at most `false_share` of them."""
         shift = (self.whiten(features) - self.centres[classes]).sum(0) / (len(classes) + FRAMES_FOR_HALF_SHIFT)
         moved = replace(self, centres=self.centres + shift.astype(np.float32))
         limit = np.quantile(moved.distance(features, classes), 1 - false_share, method="higher")
         return replace(moved, unknown_beyond=np.maximum(self.unknown_beyond, np.float32(limit)))
 
+    def with_probe(self, features: np.ndarray, strange: np.ndarray) -> "ClassGeometry":
+        """Learns to tell the `strange` frames by ridge regression. It catches them only as far as they are alike."""
+        directions = _directions(features)
+        centred = directions - (centre := directions.mean(0))
+        gram = centred @ centred.T
+        weight = centred.T @ np.linalg.solve(
+            gram + gram.diagonal().mean() * np.eye(len(gram)), strange - strange.mean()
+        )
+        return replace(self, probe=np.r_[weight, PROBE_LIMIT - strange.mean() + weight @ centre].astype(np.float32))
+
     def to_statistics(self, exit: int) -> dict[str, np.ndarray]:
-        return {f"exit{exit}.{name}": value for name, value in vars(self).items()}
+        return {f"exit{exit}.{name}": value for name, value in vars(self).items() if value is not None}
 
     def whiten(self, features: np.ndarray) -> np.ndarray:
         return _directions(features) @ self.whitener
@@ -74,8 +88,11 @@ class ClassGeometry:
         return float(self.whiten(features).var(0, ddof=1).sum())
 
     def is_unknown(self, features: np.ndarray, class_id: int) -> bool:
-        """`distance` for one frame, in fewer NumPy calls: this runs on the serving path."""
-        offset = features.dot(self.whitener) / (float(features.dot(features)) ** 0.5 + 1e-12) - self.centres[class_id]
+        """For one frame, in few NumPy calls: this runs on the serving path."""
+        length = float(features.dot(features)) ** 0.5 + 1e-12
+        if self.probe is not None and float(features.dot(self.probe[:-1])) > length * self.probe[-1]:
+            return True
+        offset = features.dot(self.whitener) / length - self.centres[class_id]
         return float(offset.dot(offset)) > self.unknown_beyond.item()
 
 

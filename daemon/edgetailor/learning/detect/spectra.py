@@ -9,7 +9,6 @@ from edgetailor_models.data.preprocess import Framing
 SHELL_EDGES = np.array([1, 2, 4, 7, 11, 16, 23]) / 32
 SHELLS = len(SHELL_EDGES) + 1
 POWER_FLOOR = 0.25  # in squared grey levels: three times what rounding to bytes adds
-LEAST_STRUCTURE = 4.0
 
 
 class Spectra:
@@ -20,11 +19,11 @@ class Spectra:
 
     def __init__(self, framing: Framing) -> None:
         height, width, channels = self._shape = framing.shape
-        self._is_picture = framing.layout is Layout.RGB
+        is_picture = framing.layout is Layout.RGB
         self._axes = [_Axis(length) for length in (height, width)]
         down, across = (axis.shell for axis in self._axes)
         # A sensor's channels may have nothing to do with each other.
-        self._colours = _cosines(channels) if self._is_picture else np.eye(channels, dtype=np.float32)
+        self._colours = _cosines(channels) if is_picture else np.eye(channels, dtype=np.float32)
         self.shell_of = np.maximum(down[:, None], across).ravel()
         self.to_shells = _averages(np.eye(SHELLS)[self.shell_of])
         self._fall = 1 / (1 + np.arange(height)[:, None] ** 2 + np.arange(width) ** 2).astype(np.float32).ravel()
@@ -60,13 +59,6 @@ class Spectra:
         signatures = np.log(np.square(coefficients) @ self._to_signature + POWER_FLOOR)
         signatures[..., 0] = coefficients[..., 0] / (64 * coefficients.shape[-1] ** 0.5)
         return signatures
-
-    def has_structure(self, signatures: np.ndarray) -> np.ndarray:
-        """Pictures have far more power in coarse detail than in fine. Noise and a covered lens don't."""
-        if not self._is_picture:  # a vibration may well look like noise, but not like a dead sensor
-            return np.exp(signatures[..., 1:]).max((1, 2)) > 1.001 * POWER_FLOOR
-        brightness = np.exp(signatures[:, 0])
-        return brightness[:, 1:3].mean(1) > LEAST_STRUCTURE * brightness[:, 4:6].mean(1)
 
     def outlines(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Mid-frequency brightness as a unit vector, which is alike for one scene in any light, and its log power."""

@@ -9,24 +9,32 @@ from edgetailor.learning.stages.contract import Candidate, Round
 from edgetailor_models.bundle import classifier_names
 
 SCALES = np.geomspace(0.3, 3, 41)
+FEWEST_TO_PROBE = 150
+AGREEMENT_TO_PROBE = 0.6  # a teacher that sees this camera badly is unsure of ordinary classes too
 SCALE_PRIOR = 4.0  # in frames, pulling the scale towards 1
 
 
 def calibrate(candidate: Candidate, round: Round) -> Candidate:
     model, labels, heads = round.model, candidate.labels, dict(candidate.heads)
-    if not (labels and labels.trusted and labels.agreed.any()):
+    if not (labels and labels.trusted and labels.agreed.any() and (round.has_drifted or candidate.has_stepped)):
         return candidate
     features = round.guard.features(candidate.backbone, round.pictures + round.head_guard.held_back)
-    held, agreed = slice(len(round.pictures), None), labels.agreed
+    held, pictures = slice(len(round.pictures), None), round.pictures + round.head_guard.held_back
+    # A class that was never trained on gets a confident answer from the model, but the teacher is least sure of it.
+    agreed, sureness = labels.agreed, np.array([picture.teacher_logits.max() for picture in pictures])
+    strange = sureness < np.quantile(sureness, round.settings.strange_share)
+    can_probe = len(pictures) >= FEWEST_TO_PROBE and agreed.mean() >= AGREEMENT_TO_PROBE
     for exit, source in enumerate(model.geometry):
         logits = model.logits(candidate.heads, features, exit)
         scale = best_scale(logits[held], labels.probabilities[held])
         scaled = (scale * each for each in model.classifier(candidate.heads, exit))
         heads |= dict(zip(classifier_names(exit), scaled, strict=True))
-        # A class that neither model knows gets little agreement, so it stays outside the limit.
         moved = source.followed(features[exit][agreed], logits.argmax(1)[agreed], round.settings.false_unknown_share)
+        if can_probe:
+            model.spend(len(pictures) ** 2 * (features[exit].shape[1] + len(pictures)))
+            moved = moved.with_probe(features[exit], strange)
         heads |= {name: value for name, value in moved.to_statistics(exit).items() if value is not source.whitener}
-    return replace(candidate, heads=heads, notes=candidate.notes or ("confidence fitted to the camera",))
+    return replace(candidate, heads=heads, notes=(*candidate.notes, "confidence refitted"))
 
 
 def best_scale(logits: np.ndarray, targets: np.ndarray) -> float:

@@ -87,6 +87,7 @@ class Round:
 
     source: Source
     incumbent: Candidate
+    has_drifted: bool
     rehearsal: Rehearsal | None  # if one is due
     buffer: list[Picture]  # for the backbone
     guard: Guard  # it has the pictures held back from `buffer`

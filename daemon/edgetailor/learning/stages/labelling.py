@@ -16,7 +16,8 @@ BALANCING_STEPS = 12
 RAREST_SHARE = 0.01  # of an even one
 VOTING_ROUNDS = 4
 ONE_WAY_NEIGHBOUR = 0.25
-SURE_OF_ITSELF = 0.85
+NEARLY_ALL = 0.85
+FEWEST_TO_CONDEMN = 40
 LABELS_PULL = 2e-3
 
 
@@ -35,7 +36,7 @@ def label_pictures(candidate: Candidate, round: Round) -> Candidate:
         stiffness = (np.mean(own.argmax(1) != teacher.argmax(1)) / settings.usual_disagreement) ** 0.5
         own, teacher = (balanced(each, stiffness * settings.own_balancing) for each in (own, teacher))
         logits, agreed = own + teacher, own.argmax(1) == teacher.argmax(1)
-        trusted = _trust(agreed, softmax(own, 1), settings)
+        trusted = _trust(own, teacher, settings)
     else:
         alone = manifest.teacher is None  # or else the teacher just hasn't seen enough yet
         logits, stiffness, agreed, trusted = own, settings.lone_stiffness, np.zeros(len(own), bool), alone or None
@@ -100,16 +101,18 @@ def _lesson_of_labels(logits: np.ndarray, places: np.ndarray, labels: np.ndarray
     return places @ weight.numpy().T + bias.numpy()
 
 
-def _trust(agreed: np.ndarray, probabilities: np.ndarray, settings: Settings) -> bool | None:
-    chance = 1 / probabilities.shape[1]
-    agreement, error = (
-        float(each) / (1 - chance) for each in (agreed.mean() - chance, agreed.std() / len(agreed) ** 0.5)
-    )
-    if agreement - error > settings.least_agreement:
+def _trust(own: np.ndarray, teacher: np.ndarray, settings: Settings) -> bool | None:
+    """By Cohen's kappa. Two models that lean towards one class agree often, and that shows little."""
+    count, classes = own.shape
+    ours, theirs = own.argmax(1), teacher.argmax(1)
+    chance = np.bincount(ours, minlength=classes) @ np.bincount(theirs, minlength=classes) / (count**2 + 1)
+    agreed = ours == theirs
+    kappa, error = (agreed.mean() - chance) / (1 - chance), agreed.std() / count**0.5 / (1 - chance)
+    if kappa - error > settings.least_agreement or agreed.mean() >= NEARLY_ALL:
         return True
     # A model that is sure of itself may only have a teacher that can't see such pictures.
-    is_lost = agreement + error / 2 < settings.least_agreement and probabilities.max(1).mean() < SURE_OF_ITSELF
-    return False if is_lost else None
+    is_unsure = softmax(own, 1).max(1).mean() < NEARLY_ALL
+    return False if is_unsure and kappa < settings.least_agreement and count >= FEWEST_TO_CONDEMN else None
 
 
 def _directions(features: np.ndarray, centred: bool = True) -> np.ndarray:

@@ -6,13 +6,12 @@ from edgetailor.learning.stages.contract import Stage
 from edgetailor.learning.stages.labelling import label_pictures
 from edgetailor.learning.stages.rehearsal import rehearse
 from edgetailor.learning.stages.selection import select_backbone
-from edgetailor.learning.stages.statistics import match_statistics, try_statistics_alone
+from edgetailor.learning.stages.statistics import match_statistics
 from edgetailor.learning.stages.steps import take_steps
 
 STAGES: tuple[Stage, ...] = (
     rehearse,
     match_statistics,
-    try_statistics_alone,
     select_backbone,
     label_pictures,
     take_steps,

@@ -16,7 +16,6 @@ from edgetailor_models.networks.staged import norm_inputs
 EM_ROUNDS = 8
 EM_SHARE = 0.7
 FEWEST_KNOWN_FRAMES = 16
-TROUBLED_SHARE = 0.2  # of frames unlike any class
 LAYER_NORM_FLOOR = 0.01
 
 Moments = tuple[Tensor, Tensor]  # each channel's mean and variance
@@ -35,24 +34,6 @@ def match_statistics(candidate: Candidate, round: Round) -> Candidate:
     with matching(model, expected_moments(model, estimate_mix(first_look.probabilities[known])), plan.statistics_rate):
         model.forward(round.buffer_frames[known])
     return replace(candidate, backbone=model.changes(), heads={})
-
-
-def try_statistics_alone(candidate: Candidate, round: Round) -> Candidate:
-    """For faults that the corruption model can't imitate. It starts cold: frozen weights, and an even mix."""
-    model, guard = round.model, round.guard
-    is_last = round.rehearsal is round.settings.rehearsals[-1]
-    if not is_last or guard.read(candidate.backbone, guard.held_back).unknown.mean() <= TROUBLED_SHARE:
-        return candidate
-    model.load({})
-    frames = round.buffer_frames
-    with matching(model, expected_moments(model, np.full(model.classes, 1 / model.classes))):
-        first_look = model.forward(frames)[-1].logits.softmax(1).numpy()
-    with matching(model, expected_moments(model, estimate_mix(first_look))):
-        model.forward(frames)
-    backbone = model.changes()
-    if guard.proxy_gain(backbone).mean > guard.proxy_gain(candidate.backbone).mean:
-        return replace(candidate, backbone=backbone, heads={}, replay=round.source.replay)
-    return candidate
 
 
 def moments_of(norm: nn.Module, inputs: Tensor) -> Moments:

@@ -18,6 +18,7 @@ from edgetailor_models.bundle import Weights, classifier_names
 from edgetailor_models.networks.linear import cross_entropy, fit_linear
 
 STEPS = 30
+LEARNED_PROBABILITY = 0.95
 FRAMES_FOR_HALF_FADE = 100
 
 
@@ -25,7 +26,7 @@ def take_steps(candidate: Candidate, round: Round) -> Candidate:
     model, settings, labels = round.model, round.settings, candidate.labels
     # Features trained from scratch hold little that their classifier doesn't use, so only labels are news to them.
     pictures = round.pictures if labels and labels.trusted and model.bundle.manifest.pretrained else []
-    if not (pictures or _gets_a_label_wrong(candidate, round)):
+    if not (pictures or _doubts_a_label(candidate, round)):
         return candidate
     candidate = replace(candidate, replay=(replay := candidate.replay or _replay(candidate, round)))
     features = np.hstack(round.guard.features(candidate.backbone, pictures + round.labelled))
@@ -62,11 +63,11 @@ def take_steps(candidate: Candidate, round: Round) -> Candidate:
     )
 
 
-def _gets_a_label_wrong(candidate: Candidate, round: Round) -> bool:
-    labelled = round.labelled
-    return bool(labelled) and bool(
-        np.any(round.guard.read(candidate.weights, labelled).answers != classes_of(labelled))
-    )
+def _doubts_a_label(candidate: Candidate, round: Round) -> bool:
+    if not (labelled := round.labelled):
+        return False
+    probabilities = round.guard.read(candidate.weights, labelled).probabilities
+    return bool(probabilities[np.arange(len(labelled)), classes_of(labelled)].min() < LEARNED_PROBABILITY)
 
 
 def _replay(candidate: Candidate, round: Round) -> Examples:
