@@ -29,7 +29,7 @@ def verdicts(stages, images, thresholds, terms=None):
 @pytest.fixture(scope="module")
 def with_int8(bundle, lab, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(packing, "MOST_INT8_SHIFT", 1)
+        patch.setattr(packing, "MOST_INT8_LOSS", 1)
         out = tmp_path_factory.mktemp("int8") / "bundle"
         return packing.pack(network_of(bundle), "mafdnet-tiny", bundle.manifest.input, hold_out(lab), out)
 

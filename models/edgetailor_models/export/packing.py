@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from safetensors import numpy as safetensors
+from scipy.special import softmax
 from torch import Tensor, nn
 
 from edgetailor_models import bundle
+from edgetailor_models.data.augmentation import with_faults
 from edgetailor_models.data.labelled import Labelled
 from edgetailor_models.data.layout import Layout
 from edgetailor_models.data.preprocess import InputSpec
@@ -29,8 +31,8 @@ STATISTICS_SAMPLE = (4000, 100e6)
 REPLAY_SAMPLE = (1000, 24e6)
 CHECK_SAMPLE = (200, 4e6)
 RANGE_SAMPLE = (256, 8e6)
-INT8_CHECK_SAMPLE = (1000, 40e6)
-MOST_INT8_SHIFT = 0.015  # the mean share of probability that moves between classes
+INT8_CHECK_SAMPLE = (500, 20e6)
+MOST_INT8_LOSS = 0.005
 
 
 def pack(
@@ -52,9 +54,12 @@ def pack(
     files = {bundle.graph_name(index): graph for index, graph in enumerate(graphs)}
     # Eight bits would lose what a sensor's sixteen hold.
     if spec.layout is Layout.RGB and find_spec("onnxruntime"):
-        integer = quantise_stages(graphs, stages, weights, spec.normalise(sample(kept, RANGE_SAMPLE).images))
-        check = sample(held_out, INT8_CHECK_SAMPLE)
-        if integer and probability_shift(integer, stages, weights, network, spec, check) <= MOST_INT8_SHIFT:
+        ranging, checking = (sample(kept, limits).images for limits in (RANGE_SAMPLE, INT8_CHECK_SAMPLE))
+        if hardened:  # it will meet such frames with these very weights
+            ranging, checking = (with_faults(each, np.arange(len(each)) % 2 == 0) for each in (ranging, checking))
+        integer = quantise_stages(graphs, stages, weights, spec.normalise(ranging))
+        checking = np.concatenate([checking, sample(held_out, INT8_CHECK_SAMPLE).images])
+        if integer and expected_loss(integer, graphs, stages, weights, spec, checking) <= MOST_INT8_LOSS:
             files |= {bundle.graph_name(index, int8=True): graph for index, graph in enumerate(integer)}
     files[bundle.WEIGHTS] = safetensors.save(weights)
     files[bundle.STATISTICS] = safetensors.save(class_statistics(network, spec, sample(kept, STATISTICS_SAMPLE), held))
@@ -81,23 +86,24 @@ def pack(
     return bundle.write_bundle(out, manifest, files)
 
 
-def probability_shift(
-    graphs: list[bytes],
+def expected_loss(
+    rough: list[bytes],
+    exact: list[bytes],
     stages: list[bundle.StageSpec],
     weights: bundle.Weights,
-    network: StagedNetwork,
     spec: InputSpec,
-    data: Labelled,
+    frames: np.ndarray,
 ) -> float:
-    """Between the graphs and the network, at the exit where they differ most. It needs fewer images than top-1."""
-    runnable = [OnnxStage(open_session(graph, weights, index), stages[index]) for index, graph in enumerate(graphs)]
-    logits = []
-    for frame in data.images:
-        carry = {IMAGE: spec.normalise(frame[None])}
-        logits += [stage(carry)[0][0] for stage in runnable]
-    served = torch.from_numpy(np.reshape(logits, (len(data.labels), len(stages), -1))).transpose(0, 1)
-    exact = torch.from_numpy(run_all_exits(network, spec, data).logits)
-    return float((served.softmax(2) - exact.softmax(2)).abs().sum(2).mean(1).max()) / 2
+    """What the answers that change cost, by the exact graphs' probabilities. It needs fewer images than top-1."""
+
+    def logits(graphs: list[bytes]) -> np.ndarray:
+        runnable = [OnnxStage(open_session(graph, weights, index), stages[index]) for index, graph in enumerate(graphs)]
+        carries = ({IMAGE: spec.normalise(frame[None])} for frame in frames)
+        return np.array([[stage(carry)[0][0] for stage in runnable] for carry in carries])
+
+    probabilities = softmax(logits(exact), 2)
+    kept = np.take_along_axis(probabilities, logits(rough).argmax(2)[..., None], 2)[..., 0]
+    return float((probabilities.max(2) - kept).mean(0).max())
 
 
 def class_statistics(network: StagedNetwork, spec: InputSpec, data: Labelled, held: Outputs) -> dict[str, np.ndarray]:
