@@ -10,7 +10,8 @@ import numpy as np
 from edgetailor.evaluating.replay import read_stream
 from edgetailor.method import Method
 from edgetailor_models.bundle import Bundle
-from edgetailor_models.data.folders import read_files, training_files
+from edgetailor_models.data.folders import training_files
+from edgetailor_models.data.reading import read_files
 from edgetailor_models.data.splits import hold_out
 from edgetailor_models.data.survey import survey
 from edgetailor_models.runtime.scores import score

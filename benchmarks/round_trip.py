@@ -15,7 +15,7 @@ from edgetailor.launch import running_daemon
 from edgetailor.serving.engines.engine import open_engine
 from edgetailor_models.bundle import Bundle
 from feeds import as_jpeg, enlarged
-from peers import PROCESSES, Classify, Connect, connect_edgetailor, start_hub, start_mosec
+from peers import PROCESSES, Classify, Connect, Model, connect_edgetailor, start_hub, start_mosec
 from tables import print_markdown
 
 TURNS = 10  # the servers take turns, so that a slow spell of the machine falls on all
@@ -77,15 +77,15 @@ def crowd(servers: dict[str, Connect], frames: list, labels: np.ndarray) -> dict
 
 
 def measure(bundle: Bundle, graph: Path, name: str, frames: list, labels: np.ndarray, rows: dict[str, list]) -> None:
-    spec, small = bundle.manifest.input, not name.startswith("1080p")
+    model, small = Model(graph, bundle.manifest.input), not name.startswith("1080p")
     with ExitStack() as stack:
         client = stack.enter_context(running_daemon(bundle.path))
         servers = {
             "edgetailor": partial(connect_edgetailor, client.endpoint),
-            "hub": start_hub(stack, graph, spec, isinstance(frames[0], bytes)),
-            "mosec": start_mosec(stack, graph, spec, batch=1),
+            "hub": start_hub(stack, model, isinstance(frames[0], bytes)),
+            "mosec": start_mosec(stack, model, batch=1),
         }
-        baselines = {"empty": start_hub(stack, None, spec), "network": partial(network_alone, bundle)}
+        baselines = {"empty": start_hub(stack, None), "network": partial(network_alone, bundle)}
         results = race(servers | (baselines if small else {}), frames)
         status, mean = client.status(), {server: times.mean() for server, (times, _) in results.items()}
         label = [f"{bundle.manifest.arch}, {status['model']['engine']}", name]
@@ -100,7 +100,7 @@ def measure(bundle: Bundle, graph: Path, name: str, frames: list, labels: np.nda
             rows["overhead"].append(
                 [*label, *(f"{each:.2f}" for each in (whole, network, empty, whole - network - empty))]
             )
-        found = crowd(servers | {"batching": start_mosec(stack, graph, spec, CLIENTS)}, frames, labels)
+        found = crowd(servers | {"batching": start_mosec(stack, model, CLIENTS)}, frames, labels)
         ours, *peers = (rate for rate, _ in found.values())
         top1, steps = (
             f"{found['edgetailor'][1]:.1f}, {found['hub'][1]:.1f}",

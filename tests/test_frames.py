@@ -14,7 +14,7 @@ from edgetailor_client import BadMessage, EdgetailorError
 from edgetailor_client.errors import StaleShrink
 from edgetailor_client.frames import as_array_or_file, encode_frame
 from edgetailor_client.protocol import pack_error, pack_reply, pack_request, result_of, unpack
-from edgetailor_models.data.folders import read_folder
+from edgetailor_models.data.reading import read_folder
 from edgetailor_models.data.preprocess import Framing
 from support import encoded
 

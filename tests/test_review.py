@@ -18,7 +18,7 @@ from playwright.sync_api import expect, sync_playwright
 from edgetailor.launch import paced, running_daemon
 from edgetailor.learning.shortlist import Shortlist
 from edgetailor.messages import Sample
-from edgetailor_models.data.folders import read_folder
+from edgetailor_models.data.reading import read_folder
 from support import edgetailor, eventually
 
 MARKUP = '<img src=x onerror="document.title=1"><b>gate'

@@ -20,7 +20,8 @@ from edgetailor.learning.stages.statistics import expected_moments, matching
 from edgetailor.serving.engines.onnx_engine import OnnxEngine
 from edgetailor_client import BadFrame
 from edgetailor_models.bundle import Bundle
-from edgetailor_models.data.folders import read_folder, scoring_folder, training_files
+from edgetailor_models.data.folders import scoring_folder, training_files
+from edgetailor_models.data.reading import read_folder
 from edgetailor_models.data.layout import Layout
 from edgetailor_models.data.preprocess import Framing
 from edgetailor_models.data.splits import Splits, hold_out

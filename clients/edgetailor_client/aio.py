@@ -33,7 +33,7 @@ class AsyncClient(Core[AsyncChannel]):
     ) -> Coroutine[Any, Any, Result]:
         """The frame is read during the call, not when it is awaited, so its buffer may be reused at once."""
         question = Question(frame, camera, colour, captured, deadline_ms)
-        return self._ask(question, *question.message(self._shrink_to, detach=True))
+        return self._ask(question, *self._message(question, detach=True))
 
     async def correct(self, frame_id: int, label: str) -> None:
         await self.command("correct", frame_id=int(frame_id), label=label)
@@ -61,9 +61,9 @@ class AsyncClient(Core[AsyncChannel]):
     async def _ask(self, question: Question, fields: Message, payload: bytes) -> Result:
         channel = self._channel(self.endpoint)
         try:
-            return self._result(await channel.ask("classify", fields, payload))
+            return self._result(question, await channel.ask("classify", fields, payload))
         except StaleShrink:
-            return self._result(await channel.ask("classify", *question.message()))
+            return self._result(question, await channel.ask("classify", *question.message()))
 
     async def __aenter__(self) -> AsyncClient:
         return self

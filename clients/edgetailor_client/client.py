@@ -23,7 +23,7 @@ class Pending:
         self._client, self._question, self._channel = client, question, client._channel(client.endpoint)
         self._outcome: Result | EdgetailorError | None = None
         self._request_id = 0
-        self._request_id = self._channel.send("classify", *question.message(client._shrink_to, detach))
+        self._request_id = self._channel.send("classify", *client._message(question, detach))
 
     def done(self) -> bool:
         """Whether the reply has come. It never waits."""
@@ -33,7 +33,7 @@ class Pending:
         """Wait for the result, or for the error that `result` would raise."""
         if self._outcome is None:
             try:
-                self._outcome = self._client._result(self._wait())
+                self._outcome = self._client._result(self._question, self._wait())
             except EdgetailorError as error:
                 self._outcome = error
             del self._question
@@ -68,7 +68,7 @@ class Client(Core[Channel]):
         captured: float | None = None,
         deadline_ms: float | None = None,
     ) -> Result:
-        """Answer one frame: an array, JPEG or PNG bytes, or a PIL image.
+        """Answer one frame: an array, a picture file's bytes, or a PIL image.
 
         `captured` is Unix time, now by default. With `deadline_ms`, the answer is the best reached in that time.
         """

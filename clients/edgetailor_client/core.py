@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from edgetailor_client.frames import Colour, Frame
+    from edgetailor_client.shrinking import Size
 
 UNREAD_NOTICES = 1000
 
@@ -41,18 +42,18 @@ class Question:
         frames = _frames_module()
         if not isinstance(camera, str) or not 0 < len(camera) <= MAX_CAMERA_NAME:
             raise BadMessage(f"camera must be a string of 1 to {MAX_CAMERA_NAME} characters")
-        self._encode = frames.encode_frame
+        self.camera, self._encode = camera, frames.encode_frame
         self._frame: np.ndarray | bytes
         self._frame, self._colour = frames.as_array_or_file(frame, colour)
         self._fields: Message = {"camera": camera, "captured": time.time() if captured is None else float(captured)}
         if deadline_ms is not None:
             self._fields["deadline_ms"] = float(deadline_ms)
 
-    def message(self, shrink_to: int = 0, detach: bool = False) -> tuple[Message, bytes]:
+    def message(self, size: "Size | None" = None, detach: bool = False) -> tuple[Message, bytes]:
         """With `detach`, the caller's buffer is not needed again."""
-        fields, payload = self._encode(self._frame, self._colour, shrink_to)
+        fields, payload = self._encode(self._frame, self._colour, size)
         if detach:
-            self._frame = self._frame.copy("K") if "shrunk" in fields else b""  # type: ignore[union-attr]
+            self._frame = self._frame.copy("K") if "resized" in fields else b""  # type: ignore[union-attr]
         return fields | self._fields, payload
 
 
@@ -68,7 +69,8 @@ class Core(Generic[AnyChannel]):
         self._timeout, self._key = timeout, Key.read(key) if key else None
         self._control_endpoint = control_endpoint(self.endpoint, keyed=bool(key))
         self._channels: dict[str, AnyChannel] = {}
-        self._shrink_to = 0
+        self._size: Size | None = None
+        self._wanted_whole: set[str] = set()
 
     def close(self) -> None:
         while self._channels:
@@ -88,6 +90,15 @@ class Core(Generic[AnyChannel]):
         channel = Channel(self._operators_endpoint(), self._timeout, self._key, UNREAD_NOTICES)
         return Feed(channel, {"camera": camera, "changes": bool(changes), "rare": bool(rare)})
 
-    def _result(self, fields: Message) -> Result:
-        self._shrink_to = fields.get("shrink_to", 0)
+    def _message(self, question: Question, detach: bool) -> tuple[Message, bytes]:
+        """Now and then the daemon wants a camera's next frame as it is, for a snapshot."""
+        if question.camera in self._wanted_whole:
+            self._wanted_whole.discard(question.camera)
+            return question.message(None, detach)
+        return question.message(self._size, detach)
+
+    def _result(self, question: Question, fields: Message) -> Result:
+        self._size = tuple(fields.get("size") or ()) or None
+        if fields.get("send_whole"):
+            self._wanted_whole.add(question.camera)
         return Result.of(fields)

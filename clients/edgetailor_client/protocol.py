@@ -27,10 +27,11 @@ class Result(NamedTuple):
     steady_class_id: int
     unknown: bool
     cut_short: bool
+    reused: bool  # the frame showed no change, so this is the answer to the camera's frame before
 
     @classmethod
     def of(cls, fields: Message) -> "Result":
-        return cls._make(map(fields.__getitem__, cls._fields))
+        return cls._make(map(fields.get, cls._fields))
 
 
 class Notice(NamedTuple):

@@ -25,6 +25,7 @@ class Section(BaseModel):
 class Serving(Section):
     endpoint: str = Field(default_factory=own_endpoint)
     engine: EngineName = "auto"
+    reuse: bool = True
     max_cameras: int = Field(default=32, ge=1, le=1024)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from edgetailor_models.bundle import Weights
 from edgetailor_models.data.preprocess import Framing
+from edgetailor_models.runtime.added import AddedClasses
 
 # A Sample in plain types, which the serving process pickles many times faster.
 Served = tuple[int, str, bytes, int, bool, float, bool]
@@ -36,7 +37,9 @@ class Correction(NamedTuple):
     frame_id: int
     camera: str
     frame: np.ndarray
-    class_id: int | None  # None takes the label back
+    class_id: int | None  # None takes the label back, unless there is `added`
+    added: str | None = None  # a class that the bundle lacks
+    is_new: bool = True  # or it was stored by an earlier run
 
 
 class Exhibit(NamedTuple):
@@ -44,6 +47,7 @@ class Exhibit(NamedTuple):
 
     sample: Sample
     worth: float | None  # of a label for it; None for a frame of the tail buffer
+    group: int | None = None  # of look-alikes, among the frames that are unlike any class
 
 
 class Decision(NamedTuple):
@@ -93,7 +97,9 @@ class Delivery:
     corrections: list[Correction] = field(default_factory=list)
     orders: list[Order] = field(default_factory=list)
     questions: list[Question] = field(default_factory=list)
+    added: tuple[str, ...] = ()  # the classes being served beyond the bundle's
     paused: bool = False
+    short_of_memory: bool = False
     allowed_macs: float = np.inf  # the allowance, over the time since the last delivery
 
 
@@ -101,6 +107,7 @@ class Delivery:
 class Report:
     decisions: list[Decision] = field(default_factory=list)
     suspended: frozenset[str] = frozenset()  # cameras whose weights may not suit their newest frames
+    added: AddedClasses | None = None  # newly learned
     answers: list[Any] = field(default_factory=list)
     working: bool = False
     revisions: dict[str | None, int] = field(default_factory=dict)  # each changes when a snapshot would

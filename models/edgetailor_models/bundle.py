@@ -16,6 +16,7 @@ from safetensors import numpy as safetensors
 from edgetailor_models.data.labelled import Labelled
 from edgetailor_models.data.preprocess import InputSpec
 from edgetailor_models.errors import UserError, first_problem
+from edgetailor_models.runtime.added import AddedClasses
 
 FORMAT = 2
 MANIFEST = "manifest.json"
@@ -24,7 +25,9 @@ STATISTICS = "statistics.safetensors"
 SAMPLES = "samples.safetensors"
 SEED = "seed.safetensors"
 CONDITIONS = "conditions.state"
+ADDED = "added.safetensors"
 TEACHER = "teacher.safetensors"
+ONNX_ARCH = "onnx"
 REBUILD = "copy the bundle again, or rebuild it with `edgetailor train` or `edgetailor import`"
 
 HEAD_NAME = re.compile(r"stages\.\d+\.classifier\.\w+|exit\d+\.\w+")
@@ -38,6 +41,18 @@ def graph_name(stage: int, int8: bool = False) -> str:
 
 def classifier_names(exit: int) -> tuple[str, str]:
     return f"stages.{exit}.classifier.weight", f"stages.{exit}.classifier.bias"
+
+
+def threshold_name(exit: int) -> str:
+    return f"exit{exit}.threshold"
+
+
+def digest_of(weights: Weights) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(name.encode())
+        digest.update(np.ascontiguousarray(weights[name]).data)
+    return digest.hexdigest()[:24]
 
 
 def split_weights(weights: Weights) -> tuple[Weights, Weights]:
@@ -70,6 +85,14 @@ class TeacherSpec(Record):
     macs: int = Field(gt=0)
 
 
+class HeadSpec(Record):
+    """A stack of linear layers that its owner put in place of one of a model's parts."""
+
+    path: str = Field(pattern=r"^[\w.]+$")
+    widths: list[Annotated[int, Field(gt=0, le=2**17)]] = Field(min_length=2)  # of its input, then of each layer
+    normalised: list[int] = []  # which of those widths have a batch norm
+
+
 class Manifest(Record):
     format: int = FORMAT
     arch: str
@@ -80,6 +103,8 @@ class Manifest(Record):
     held_out_images: int | None = None  # how many the ladder rests on; format 1 doesn't say
     pretrained: bool = False  # so its features hold more than its own classes need
     hardened: bool = False  # pretrained, then fine-tuned on a camera's faults; rehearsing those adds nothing
+    has_samples: bool = True  # without source images, it can only be served frozen
+    head: HeadSpec | None = None
     teacher: TeacherSpec | None = None
     sha256: dict[str, str]
 
@@ -89,13 +114,18 @@ class Manifest(Record):
             raise ValueError("each operating point needs one threshold a stage, the last being 0")
         graphs = {graph_name(index, int8) for index in range(len(self.stages)) for int8 in (False, self.has_int8)}
         teacher = [TEACHER] if self.teacher else []
-        if self.sha256.keys() - {SEED, CONDITIONS} != {WEIGHTS, STATISTICS, SAMPLES, *graphs, *teacher}:
+        if self.sha256.keys() - {SEED, CONDITIONS, ADDED} != {WEIGHTS, STATISTICS, SAMPLES, *graphs, *teacher}:
             raise ValueError("sha256 must list the bundle's files")
         return self
 
     @property
     def has_int8(self) -> bool:
         return graph_name(0, int8=True) in self.sha256
+
+    @property
+    def is_opaque(self) -> bool:
+        """Its network came as an ONNX file, so only its classifier can change."""
+        return self.arch == ONNX_ARCH
 
     @property
     def full_macs(self) -> int:
@@ -134,6 +164,15 @@ class Bundle:
         """The tensors that an exported adaptation changed. Cameras start with them in place of those in `weights`."""
         return safetensors.load(self.read(SEED)) if SEED in self.manifest.sha256 else {}
 
+    @cached_property
+    def added(self) -> AddedClasses:
+        """Classes that an operator had added when it was exported."""
+        return self.unpack_added(self.read(ADDED)) if ADDED in self.manifest.sha256 else AddedClasses()
+
+    def unpack_added(self, content: bytes) -> AddedClasses:
+        widths = [self.weights[classifier_names(exit)[0]].shape[1] for exit in range(len(self.manifest.stages))]
+        return AddedClasses.unpack(content, widths)
+
     @property
     def fingerprint(self) -> str:
         """The same for bundles whose adapted weights are interchangeable."""
@@ -143,13 +182,16 @@ class Bundle:
             manifest.sha256.get(SEED),
             manifest.input.model_dump_json(),
             manifest.classes,
-            *([manifest.sha256[CONDITIONS]] if CONDITIONS in manifest.sha256 else []),
+            *(manifest.sha256[name] for name in (CONDITIONS, ADDED) if name in manifest.sha256),
         ]
         return checksum(json.dumps(parts).encode())[:16]
 
-    def copy_with_seed(self, seed: Weights, out: Path, conditions: bytes | None = None) -> "Bundle":
-        files = {name: self.read(name) for name in self.manifest.sha256.keys() - {SEED, CONDITIONS}}
-        files |= {SEED: safetensors.save(seed)} | ({CONDITIONS: conditions} if conditions else {})
+    def copy_with_seed(
+        self, seed: Weights, out: Path, conditions: bytes | None = None, added: bytes | None = None
+    ) -> "Bundle":
+        files = {name: self.read(name) for name in self.manifest.sha256.keys() - {SEED, CONDITIONS, ADDED}}
+        extras = {SEED: safetensors.save(seed), CONDITIONS: conditions, ADDED: added}
+        files |= {name: content for name, content in extras.items() if content}
         sums = {name: checksum(content) for name, content in sorted(files.items())}
         return write_bundle(out, self.manifest.model_copy(update={"format": FORMAT, "sha256": sums}), files)
 

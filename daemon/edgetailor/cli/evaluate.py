@@ -22,7 +22,8 @@ def evaluate(
     from edgetailor.config import load_config
     from edgetailor.evaluating.assessment import assess
     from edgetailor_models.bundle import Bundle
-    from edgetailor_models.data.folders import read_folder, scoring_folder
+    from edgetailor_models.data.folders import scoring_folder
+    from edgetailor_models.data.reading import read_folder
 
     opened, engine = Bundle.open(bundle), load_config(config).serving.engine
     classes = opened.manifest.classes

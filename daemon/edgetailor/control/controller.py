@@ -40,7 +40,7 @@ class Controller:
         self.stage_seconds, self._manifest = stage_seconds, manifest
         self._macs = [stage.macs for stage in manifest.stages]
         self._ladder = [point.thresholds for point in manifest.ladder]
-        self._recent: deque[tuple[int, float]] = deque(maxlen=LATENCY_WINDOW)
+        self._recent: deque[tuple[int, int, float]] = deque(maxlen=LATENCY_WINDOW)
         self._debt = self._heat = self._queue_pressure = self._queue_pressure_at = self.rest_share = 0.0
         self._rung = 0
         self._readings = Readings()
@@ -72,10 +72,10 @@ class Controller:
         self._rung = min(int(depth_given_up * len(self._ladder)), len(self._ladder) - 1)
         return self._ladder[self._rung], self._rung > 0
 
-    def record(self, exit: int, seconds: float) -> None:
+    def record(self, exit: int, macs: int, seconds: float) -> None:
         """Account for one answered frame. Thresholds fall only while frames have cost more than the ceiling."""
-        self._recent.append((exit, seconds))
-        self._debt = max(-DEBT_LIMIT_FRAMES * self._aim / 4, self._debt + self._macs[exit] - self._aim)
+        self._recent.append((exit, macs, seconds))
+        self._debt = max(-DEBT_LIMIT_FRAMES * self._aim / 4, self._debt + macs - self._aim)
 
     def sense(self, readings: Readings, seconds: float) -> None:
         """Called every so many `seconds`. A missing reading counts as clear, and is reported."""
@@ -100,7 +100,8 @@ class Controller:
                 f"latency_ms = {self._latency_ms:g} is impossible: the first exit alone takes {quickest:.2f} ms"
             )
         elif (
-            len(recent) >= FEWEST_FOR_P99 and percentiles_ms(seconds for _, seconds in recent)["p99"] > self._latency_ms
+            len(recent) >= FEWEST_FOR_P99
+            and percentiles_ms(seconds for *_, seconds in recent)["p99"] > self._latency_ms
         ):
             found.append(f"p99 latency is over its target of {self._latency_ms:g} ms; raise it, or send fewer frames")
         for name, value, ceiling in self._ceilings():
@@ -118,9 +119,9 @@ class Controller:
             "memory_mb": self.memory_mb,
         }
         return {
-            "latency_ms": percentiles_ms(seconds for _, seconds in recent),
-            "recent_exits": [sum(exit == each for exit, _ in recent) for each in range(len(self._macs))],
-            "recent_macs": sum(self._macs[exit] for exit, _ in recent) / max(1, len(recent)),
+            "latency_ms": percentiles_ms(seconds for *_, seconds in recent),
+            "recent_exits": [sum(exit == each for exit, *_ in recent) for each in range(len(self._macs))],
+            "recent_macs": sum(macs for _, macs, _ in recent) / max(1, len(recent)),
             "budget": self.given.model_dump()
             | chosen
             | {

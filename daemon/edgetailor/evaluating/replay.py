@@ -83,15 +83,16 @@ class Replay:
             watching = self.learner.observe(delivery := self.exchange.delivery(self._now)) / rate
             self._work(self.learner, before, watching, rate)
             self.exchange.apply(self.learner.report(delivery.questions))
-        job = Job(self.pipeline.spec.from_array(pixels), camera, self._now)
-        ((_, result),) = self.pipeline.answer([job], self._now)
+        job = Job(self.pipeline.spec.from_array(pixels), camera, self._now, captured=self._now, original=pixels)
+        ((_, result, _),) = self.pipeline.answer([job], self._now)
         if isinstance(result, Exception):
             raise result
         return result
 
-    def correct(self, frame_id: int, label: str) -> None:
+    def correct(self, frame_id: int, label: str, new: bool = False) -> None:
         seen = self.pipeline.recent.find(frame_id)
-        self.exchange.corrections.append(Correction(frame_id, seen.camera, seen.frame, self.pipeline.class_id(label)))
+        class_id = None if new else self.pipeline.class_id(label)
+        self.exchange.teach(Correction(frame_id, seen.camera, seen.frame, class_id, label if new else None))
 
     def status(self) -> dict[str, Any]:
         return self.exchange.status(self._now)

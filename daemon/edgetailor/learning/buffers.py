@@ -54,6 +54,12 @@ class TailBuffer:
             largest = max(self._by_class, key=len)
             (own if len(own) == len(largest) > 1 else largest).popleft()
 
+    def halve(self, least: int) -> None:
+        self._capacity = min(self._capacity, max(least, self._size // 2))
+        while self._size > self._capacity:
+            max(self._by_class, key=len).popleft()
+            self._size -= 1
+
     def discard(self, frame_id: int) -> None:
         self._by_class = [deque(each for each in own if each.frame_id != frame_id) for own in self._by_class]
         self._size = sum(self.counts())

@@ -105,6 +105,13 @@ class Camera:
             self.disagreement *= bool(learned.weights)
             self.decide(kind, reason, learned.weights)
 
+    def shed(self) -> None:
+        if self.detector.forget_oldest():
+            self.decide("forgot", "memory is short, so the condition that was seen longest ago is dropped")
+        else:
+            self.detector.stay.halve()
+            self.detector.scenes.visitors.clear()
+
     def settle(self) -> None:
         self.needs_check = self._is_suspended = False
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from edgetailor.learning.adding import ClassAdder
 from edgetailor.learning.buffers import Picture
 from edgetailor.learning.camera import Camera
 from edgetailor.learning.detect.detector import DriftDetector
@@ -17,14 +18,17 @@ from edgetailor.learning.policy import Policy
 from edgetailor.learning.settings import Settings
 from edgetailor.learning.stages.contract import Source, Stage
 from edgetailor.learning.stages.order import STAGES
+from edgetailor.learning.stages.rehearsal import layer_targets
 from edgetailor.learning.stages.steps import STEPS
-from edgetailor.messages import Correction, Decision, Order, Report, Sample
+from edgetailor.messages import Correction, Decision, Exhibit, Order, Report, Sample
 from edgetailor.state.parts import attach_weights
 from edgetailor.state.records import unpack_record
 from edgetailor_models.bundle import CONDITIONS, Bundle
+from edgetailor_models.data.groups import group_lookalikes
 
 MOST_AWAITED_CAMERAS = 64
 REPLAY_AT_ONCE = 32
+PICTURES_A_GROUP = 6
 
 
 class DefaultMethod:
@@ -41,6 +45,9 @@ class DefaultMethod:
         self._policies: dict[str, Policy] = {}  # whoever has waited longest comes first
         self._jobs: dict[str, tuple[Job, int]] = {}  # with the camera's epoch when each began
         self._rounds_of_gone = 0
+        self._adder = ClassAdder(self._source)
+        self._adding: Job | None = None
+        self._added: Collection[str] = ()
 
     def observe(self, samples: list[Sample]) -> None:
         if not samples:
@@ -54,9 +61,11 @@ class DefaultMethod:
             self._camera(sample.camera).observe(picture, sample.blank, outline, float(contrast))
 
     def correct(self, correction: Correction) -> None:
-        frame_id, name, frame, class_id = correction
+        frame_id, name, frame, class_id, added, _ = correction
+        self._adder.correct(correction)
         if class_id is None:
-            self._camera(name).withdraw(frame_id)
+            if not added or frame_id in self._camera(name).labels.ids():
+                self._camera(name).withdraw(frame_id)
         else:
             signature = self._spectra.signatures(self._spectra.transform(frame[None])).ravel()
             self._camera(name).correct(Picture(frame, class_id, frame_id, signature=signature))
@@ -70,8 +79,9 @@ class DefaultMethod:
                 self._camera(order.camera).correct(picture)
         self._camera(order.camera).take_over(order.weights)
 
-    def keep_only(self, cameras: Collection[str]) -> None:
+    def keep_only(self, cameras: Collection[str], added: Collection[str]) -> None:
         """What was kept over a restart waits for its camera to come back."""
+        self._added = added
         awaited = [name for name, policy in self._policies.items() if not policy.camera.frames][-MOST_AWAITED_CAMERAS:]
         for name in self._policies.keys() - {*cameras, *awaited}:
             self._drop(name)
@@ -82,26 +92,50 @@ class DefaultMethod:
             if epoch != self._policies[name].camera.epoch:
                 job.is_cancelled = True
                 del self._jobs[name]
+        if not (self._jobs or self._adding):
+            self._adding = self._adder.next_job([policy.camera for policy in self._policies.values()], self._added)
         for name, policy in self._policies.items():
-            if name not in self._jobs and (policy.is_urgent or not self._jobs) and (new := policy.next_job()):
+            has_turn = policy.is_urgent or not (self._jobs or self._adding)
+            if name not in self._jobs and has_turn and (new := policy.next_job()):
                 self._jobs[name] = new, policy.camera.epoch
-        return max((job for job, _ in self._jobs.values()), key=lambda job: job.urgent, default=None)
+        return max((job for job, _ in self._jobs.values()), key=lambda job: job.urgent, default=self._adding)
+
+    def shed(self) -> None:
+        """Each call gives up more: caches, then conditions that were seen longest ago, then buffered pictures."""
+        had_caches = layer_targets.cache_info().currsize
+        layer_targets.cache_clear()
+        for policy in self._policies.values():
+            policy.drop_caches()
+            if not had_caches:
+                policy.camera.shed()
 
     def finish(self, job: Job) -> None:
+        self._adding = None if job is self._adding else self._adding
         for name in [name for name, (own, _) in self._jobs.items() if own is job]:
             del self._jobs[name]
             self._policies[name] = self._policies.pop(name)
 
-    def buffered(self, camera: str) -> list[Sample]:
-        pictures = self._policies[camera].camera.detector.stay.buffer.pictures() if camera in self._policies else []
-        return [Sample(picture.frame_id, camera, picture.frame, picture.class_id) for picture in pictures]
+    def buffered(self, camera: str) -> list[Exhibit]:
+        if camera not in self._policies:
+            return []
+        stay = self._policies[camera].camera.detector.stay
+        strange = [each for each in stay.buffer.pictures() + stay.held_back.pictures() if each.unknown]
+        strange = [picture for picture in strange if picture.is_taught] or strange
+        looks = np.array([each.teacher_features if each.is_taught else each.signature for each in strange])
+        groups = dict(zip(strange, group_lookalikes(looks, 1 + len(strange) // PICTURES_A_GROUP).tolist(), strict=True))
+        return [
+            Exhibit(Sample(each.frame_id, camera, each.frame, each.class_id, each.unknown), None, groups.get(each))
+            for each in dict.fromkeys(stay.buffer.pictures() + strange)
+        ]
 
     def report(self) -> Report:
         cameras, classes = [policy.camera for policy in self._policies.values()], self._model.bundle.manifest.classes
         status = {camera.name: camera.status(classes) for camera in cameras}
         buffers = [[0] * len(classes), *(each["buffer"] for each in status.values())]
         rounds = self._rounds_of_gone + sum(policy.rounds for policy in self._policies.values())
+        added, self._adder.learned = self._adder.learned, None
         return Report(
+            added=added,
             suspended=frozenset(camera.name for camera in cameras if camera.is_suspended),
             revisions={camera.name: camera.revision for camera in cameras if camera.frames or camera.revision},
             status={"steps": STEPS * rounds, "buffer": [sum(each) for each in zip(*buffers, strict=True)]},

@@ -29,6 +29,7 @@ from edgetailor.messages import (
 from edgetailor.method import Method
 from edgetailor.state.parts import detach_weights
 from edgetailor_models.bundle import Bundle, Weights
+from edgetailor_models.runtime.allocator import release_freed_memory
 
 WATCHING_SHARE = 0.5  # of the allowance; past it, frames are skipped
 
@@ -42,10 +43,11 @@ class Adaptation(Protocol):
     def observe(self, samples: list[Sample]) -> None: ...
     def correct(self, correction: Correction) -> None: ...
     def obey(self, order: Order) -> None: ...
-    def keep_only(self, cameras: Collection[str]) -> None: ...
+    def keep_only(self, cameras: Collection[str], added: Collection[str]) -> None: ...
+    def shed(self) -> None: ...
     def next_job(self) -> Job | None: ...
     def finish(self, job: Job) -> None: ...
-    def buffered(self, camera: str) -> list[Sample]: ...
+    def buffered(self, camera: str) -> list[Exhibit]: ...
     def report(self) -> Report: ...
     def state_dict(self, camera: str | None) -> tuple[dict[str, Any], dict[str, Any]] | None: ...
     def load_state_dict(
@@ -82,7 +84,10 @@ class Learner:
             self._shortlists[sample.camera].offer(sample)
         for correction in delivery.corrections:
             self._shortlists[correction.camera].remove(correction.frame_id)
-        adaptation.keep_only(delivery.cameras)
+        adaptation.keep_only(delivery.cameras, delivery.added)
+        if delivery.short_of_memory:
+            adaptation.shed()
+            release_freed_memory()
         for gone in self._shortlists.keys() - set(delivery.cameras):
             del self._shortlists[gone]
         self._watching_macs += (macs := len(samples) * adaptation.macs_a_frame)
@@ -111,8 +116,7 @@ class Learner:
 
     def _answer(self, question: Question) -> list[Exhibit] | Snapshot | None:
         if isinstance(question, GalleryQuestion):
-            buffered = [Exhibit(sample, None) for sample in self.adaptation.buffered(question.camera)]
-            return buffered + self._shortlists[question.camera].exhibits()
+            return self.adaptation.buffered(question.camera) + self._shortlists[question.camera].exhibits()
         if (found := self.adaptation.state_dict(question.camera)) is None:
             return None
         if question.with_frames:

@@ -12,7 +12,7 @@ from edgetailor.learning.jobs import Job, Steps, compute
 from edgetailor.learning.metered import MeteredModel, all_finite
 from edgetailor.learning.objectives import balanced_focal_loss, mmd
 from edgetailor.learning.smote import balanced_batch
-from edgetailor.messages import Correction, Decision, Order, Report, Sample
+from edgetailor.messages import Correction, Decision, Exhibit, Order, Report, Sample
 from edgetailor_models.bundle import Weights
 from edgetailor_models.data.preprocess import like
 
@@ -76,9 +76,12 @@ class PaperMethod:
                 self._tail = TailBuffer(TAIL_CAPACITY, self._model.classes)
                 self._target_replay = TailBuffer(TARGET_REPLAY_CAPACITY, self._model.classes)
 
-    def keep_only(self, cameras: Collection[str]) -> None:
+    def keep_only(self, cameras: Collection[str], added: Collection[str]) -> None:
         held = {picture.frame_id for picture in self._tail.pictures()}
         self._cameras = {frame_id: camera for frame_id, camera in self._cameras.items() if frame_id in held}
+
+    def shed(self) -> None:
+        self._target_replay.halve(TAIL_CAPACITY)
 
     def next_job(self) -> Job | None:
         triggered = self._gained >= GAIN_THAT_TRIGGERS or self._waited >= FRAMES_THAT_TRIGGER
@@ -89,9 +92,9 @@ class PaperMethod:
     def finish(self, job: Job) -> None:
         self._job = None if job is self._job else self._job
 
-    def buffered(self, camera: str) -> list[Sample]:
+    def buffered(self, camera: str) -> list[Exhibit]:
         own = [picture for picture in self._tail.pictures() if self._cameras.get(picture.frame_id) == camera]
-        return [Sample(picture.frame_id, camera, picture.frame, picture.class_id) for picture in own]
+        return [Exhibit(Sample(picture.frame_id, camera, picture.frame, picture.class_id), None) for picture in own]
 
     def report(self) -> Report:
         return Report(revisions={None: self._steps}, status={"steps": self._steps, "buffer": self._tail.counts()})

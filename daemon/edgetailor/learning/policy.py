@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgetailor.learning.background import look_at_background, scene_pictures
-from edgetailor.learning.buffers import Picture, frames_of
+from edgetailor.learning.buffers import Picture
 from edgetailor.learning.camera import Camera
 from edgetailor.learning.detect.conditions import NOTHING, Learned
 from edgetailor.learning.guard import Guard, Validation
@@ -16,6 +16,7 @@ from edgetailor.learning.jobs import Job, Steps, compute
 from edgetailor.learning.settings import Rehearsal
 from edgetailor.learning.stages.adjustment import logit_offsets, shifted
 from edgetailor.learning.stages.contract import Candidate, Round, Source, Stage
+from edgetailor.learning.teaching import show_teacher
 from edgetailor_models.bundle import split_weights
 
 OFFSETS_STEP = 0.5  # a smaller change in the class mix isn't worth a version
@@ -26,7 +27,9 @@ class Policy:
         self.camera, self._detector, self._source, self._stages = camera, camera.detector, source, stages
         self._model, self._settings = source.model, source.settings
         self._has_teacher = source.model.bundle.manifest.teacher is not None
-        self._rehearses = not (self._has_teacher and source.model.bundle.manifest.hardened)
+        manifest = source.model.bundle.manifest
+        self._rehearses = not (manifest.is_opaque or (self._has_teacher and manifest.hardened))
+        self._keeps_backbone = not (self._rehearses or split_weights(source.model.bundle.seed)[0])
         self._rng = np.random.default_rng(0)
         self._last_round, self._last_epoch = Candidate(), -1  # what the next round of this stay can use again
         self._audit_interval, self._audited_at, self._tended_at = self._settings.audit_intervals[0], 0, 0
@@ -35,6 +38,9 @@ class Policy:
     @property
     def is_urgent(self) -> bool:
         return self.camera.needs_check or self.camera.serves_withdrawn_label
+
+    def drop_caches(self) -> None:
+        self._last_round = Candidate()
 
     def next_job(self) -> Job | None:
         camera, detector, scene = self.camera, self._detector, self._detector.scenes.background
@@ -103,7 +109,7 @@ class Policy:
         pictures, head_guard = buffer, guard
         if len(stay.taught) >= settings.fewest_taught:
             # The teacher may lag behind the camera, so the heads have pictures and a guard of their own.
-            yield from self._teach(labelled)
+            yield from show_teacher(self._model, labelled)
             pictures = stay.taught.pictures()
             pictures = [pictures[index] for index in self._rng.permutation(len(pictures))]
             held = min(len(pictures) // 5, settings.held_back_capacity)
@@ -161,14 +167,11 @@ class Policy:
 
     def _show_teacher(self) -> Steps[None]:
         stay = self._detector.stay
-        yield from self._teach(pictures := stay.for_teacher())
+        yield from show_teacher(self._model, pictures := stay.for_teacher())
+        if self._keeps_backbone:  # so their features will never change, and are a seventh of their size
+            yield from compute(Guard(self._model, self._settings, [], [], 0).features, {}, pictures)
+            pictures = [replace(picture, frame=picture.frame[:0].copy()) for picture in pictures]
         stay.note_taught(pictures)
-
-    def _teach(self, pictures: list[Picture]) -> Steps[None]:
-        if self._has_teacher and (new := [picture for picture in pictures if not picture.is_taught]):
-            features, logits = yield from compute(self._model.ask_teacher, frames_of(new))
-            for picture, *seen in zip(new, features, logits, strict=True):
-                picture.teacher_features, picture.teacher_logits = seen
 
     def _labelled(self) -> list[Picture]:
         """A fixed camera's usual scene vouches for itself, unless an operator has had a say."""
@@ -188,7 +191,7 @@ class Policy:
             ours = yield from compute(guard.read, learned.weights, pictures)
             plain = yield from compute(guard.read, backbone, pictures)
             disputed = [pictures[index] for index in np.flatnonzero(ours.answers != plain.answers)]
-            yield from self._teach(disputed or pictures[-1:])
+            yield from show_teacher(self._model, disputed or pictures[-1:])
         return (yield from compute(guard.validate, learned.weights))
 
     def _check(self) -> Steps[None]:

@@ -55,6 +55,10 @@ class Stay:
             self.taught.add(picture)
         self.taught_so_far += len(pictures)
 
+    def halve(self) -> None:
+        for buffer in (self.buffer, self.held_back, self.taught, self._untaught):
+            buffer.halve(2 * self._settings.fewest_taught)
+
     def state_dict(self) -> dict[str, Any]:
         return {"pictures": self.pictures, "buffers": [self.buffer.state_dict(), self.held_back.state_dict()]}
 

@@ -8,11 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from edgetailor.serving.engines.engine import Stage
+from edgetailor_models.runtime.added import AddedClasses
+
+Classifier = tuple[np.ndarray, np.ndarray]  # weight and bias
 
 
 class Terms(NamedTuple):
     """What one frame asks of the cascade."""
 
+    thresholds: Sequence[float]
+    classifiers: Sequence[Classifier] = ()  # its camera's own, in place of the stages'
+    added: AddedClasses = AddedClasses()
     deadline: float = math.inf  # on the performance counter
     rarity: np.ndarray | None = None  # weighs each class's odds, so that a frame which may be of a rare one goes on
 
@@ -30,7 +36,6 @@ class Verdict(NamedTuple):
 def run_cascade(
     stages: Sequence[Stage],
     images: np.ndarray,
-    thresholds: Sequence[float],
     terms: Sequence[Terms],
     stage_seconds: Sequence[float],
 ) -> Iterator[Verdict]:
@@ -40,7 +45,9 @@ def run_cascade(
         logits, features = stage(carry)
         staying = []
         for row, position in enumerate(positions):
-            own, (deadline, rarity) = logits[row], terms[position]
+            thresholds, classifiers, added, deadline, rarity = terms[position]
+            own = classifiers[exit][0].dot(features[row]) + classifiers[exit][1] if classifiers else logits[row]
+            own = added.extend(own, features[row], exit) if added.names else own
             class_id = int(own.argmax())
             odds = np.exp(own - own[class_id])
             confidence = 1 / sum(odds.tolist())

@@ -12,6 +12,7 @@ from edgetailor.serving.decisions import DecisionLog
 from edgetailor.serving.pipeline import Pipeline
 from edgetailor.serving.registry import SHARED
 from edgetailor_client.errors import Refused
+from edgetailor_models.runtime.added import AddedClasses
 
 WAITING_CORRECTIONS = 4096
 MOST_FRAMES_A_SECOND = 600  # more would leave the learner no time for anything but looking
@@ -22,13 +23,15 @@ Item = TypeVar("Item")
 class Exchange:
     """Any thread but the serving one may call this."""
 
-    def __init__(self, pipeline: Pipeline, settings: Learning) -> None:
+    def __init__(self, pipeline: Pipeline, settings: Learning, decisions: DecisionLog | None = None) -> None:
         self.pipeline, self.settings, self.paused = pipeline, settings, False
         self.corrections: deque[Correction] = deque(maxlen=WAITING_CORRECTIONS)
         self.report = Report()  # the latest, less its weights
         self.connected = False  # whether a learner is there to answer
+        self.short_of_memory = False
+        self.added_labels: dict[int, str] = {}  # by frame, those of classes that the bundle lacks
         self.asked = threading.Event()
-        self._registry, self._decisions, self._lock = pipeline.registry, DecisionLog(), threading.RLock()
+        self._registry, self._decisions, self._lock = pipeline.registry, decisions or DecisionLog(), threading.RLock()
         self._orders: dict[str | None, Order] = {}
         self._questions: deque[tuple[Question, Future[Any]]] = deque()
         self._unanswered: list[Future[Any]] = []
@@ -37,7 +40,7 @@ class Exchange:
     @property
     def has_news(self) -> bool:
         waiting = self._orders or self._questions or self.corrections or self.pipeline.unlearned
-        return bool(waiting or self.report.working or self.paused != self._delivered_paused)
+        return bool(waiting or self.short_of_memory or self.report.working or self.paused != self._delivered_paused)
 
     def ask(self, question: Question, seconds: float) -> Any:
         """The learner answers even in the middle of a job."""
@@ -56,6 +59,7 @@ class Exchange:
         self._delivered_at, self._delivered_paused = now, self.paused
         self._frames_seen += len(served)
         self.asked.clear()
+        short_of_memory, self.short_of_memory = self.short_of_memory, False
         asked = _drain(self._questions)  # before the orders, so that an answer allows for every order given before it
         self._unanswered = [answer for _, answer in asked]
         with self._lock:
@@ -66,7 +70,9 @@ class Exchange:
             _drain(self.corrections),
             orders,
             [question for question, _ in asked],
+            self._registry.added.names,
             self._delivered_paused,
+            short_of_memory,
             seconds * self.pipeline.controller.learner_allowance(now),
         )
 
@@ -77,10 +83,24 @@ class Exchange:
             for decision in report.decisions:
                 self._carry_out(decision)
             self._registry.suspended = self._overridable(report.suspended)
+            if report.added and not self.settings.shadow:
+                self._add_classes(report.added)
         for answer, value in zip(self._unanswered, report.answers, strict=False):
             answer.set_result(value)
         report.decisions, report.answers, self._unanswered = [], [], []
         self.report = report
+
+    def teach(self, correction: Correction) -> None:
+        """An added class goes with its last label."""
+        with self._lock:
+            before = self.added_labels.pop(correction.frame_id, None)
+            if correction.added:
+                self.added_labels[correction.frame_id] = correction.added
+            rows = self._registry.added.rows()
+            if before in rows and before not in self.added_labels.values():
+                self._registry.added = AddedClasses.of_rows({name: rows[name] for name in rows if name != before})
+                self._decisions.add(self.pipeline.frames, SHARED, "classes", f"{before!r} has no label left", None)
+            self.corrections.append(correction)
 
     def connect(self) -> None:
         """Tell a new learner what is being served."""
@@ -146,6 +166,11 @@ class Exchange:
         elif camera is SHARED or camera in self.pipeline.cameras.by_name:
             self._registry.add(camera, weights, f"{kind}: {reason}")
             self._note(camera, kind, reason)
+
+    def _add_classes(self, learned: AddedClasses) -> None:
+        rows = {name: row for name, row in learned.rows().items() if name in self.added_labels.values()}
+        self._registry.added = AddedClasses.of_rows(self._registry.added.rows() | rows)
+        self._decisions.add(self.pipeline.frames, SHARED, "classes", f"learned {', '.join(map(repr, rows))}", None)
 
     def _note(self, camera: str | None, kind: str, reason: str) -> None:
         self._decisions.add(self.pipeline.frames, camera, kind, reason, self._registry.newest(camera).version.number)

@@ -15,7 +15,9 @@ from edgetailor.serving.cameras import Camera, Cameras
 from edgetailor.serving.cascade import Terms, Verdict, run_cascade
 from edgetailor.serving.engines.engine import open_engine, time_stages
 from edgetailor.serving.recent import RecentFrames, frame_ring
-from edgetailor.serving.registry import Model, Registry
+from edgetailor.serving.registry import Backbone, Model, Registry
+from edgetailor.serving.reuse import is_unchanged
+from edgetailor.serving.visits import OnVisit, Original, Visit
 from edgetailor_client.errors import InternalError, UnknownLabel
 from edgetailor_client.protocol import Result
 from edgetailor_models.bundle import Bundle
@@ -31,8 +33,26 @@ class Job(NamedTuple):
     arrived: float  # on the performance counter, as is the deadline
     deadline: float = math.inf
     captured: float | None = None
+    original: Original | None = None
 
 
+class Answer(NamedTuple):
+    """What the network made of a frame, and everything that this depended on."""
+
+    frame: np.ndarray
+    model: Model
+    terms: Terms
+    class_id: int
+    own_class_id: int  # among the bundle's classes, which are all that the learner knows
+    exit: int
+    confidence: float
+    odds: np.ndarray
+    unknown: bool
+    blank: bool
+    cut_short: bool
+
+
+Reply = tuple[int, Result | InternalError, bool]  # a job's position, its result, and whether to send the next whole
 OnResult = Callable[[Job, Result, bool, bool], None]  # also told whether the label changed, and whether it is rare
 
 
@@ -47,77 +67,88 @@ class Pipeline:
         stage_seconds: Sequence[float] | None = None,
     ) -> None:
         """Given `stage_seconds`, the clock is the caller's, and no answer depends on the real one."""
+        self.bundle = bundle
         self.manifest = manifest = bundle.manifest
         self.spec = spec = manifest.input
         engine = open_engine(config.serving.engine, bundle)
         self.engine_name, self.registry = engine.name, Registry(engine, bundle)
-        self.cameras = Cameras(config.serving.max_cameras, len(manifest.classes), self.registry.forget)
+        self._identity = bundle.fingerprint
+        self._reuses, self._own_classes = config.serving.reuse, tuple(manifest.classes)
+        self.on_visit: OnVisit | None = None
+        self.cameras = Cameras(config.serving.max_cameras, self.classes, self.registry.forget, self._tell_of_visit)
         self._simulated = stage_seconds is not None
         blank = spec.normalise(np.zeros((1, *spec.shape), spec.dtype))
         self.controller = Controller(
-            manifest, config.budget, stage_seconds or time_stages(self.registry.initial.stages, blank)
+            manifest, config.budget, stage_seconds or time_stages(self.registry.initial.backbone.stages, blank)
         )
         self.on_result: OnResult | None = None
         self.recent, self.unlearned = RecentFrames(spec), frame_ring(spec, *UNLEARNED)
         self._is_blank = is_blank if spec.layout is Layout.RGB else is_flat
         self._frame_ids = frame_ids or itertools.count()
-        self._exits, self._cut_short = [0] * len(manifest.stages), 0
+        self._exits, self._cut_short, self._reused, self._macs = [0] * len(manifest.stages), 0, 0, 0
 
-    def answer(
-        self, jobs: Sequence[Job], now: float, hurried: bool = False
-    ) -> Iterator[tuple[int, Result | InternalError]]:
-        """Each job's position and result, as soon as it is known. The books are done once the caller has sent it.
+    def answer(self, jobs: Sequence[Job], now: float, hurried: bool = False) -> Iterator[Reply]:
+        """Each job's reply, as soon as it is known. The books are done once the caller has sent it.
 
         The latency target bears on the answers only if `hurried`.
         """
-        cameras = [self.cameras.get(job.camera, now) for job in jobs]
-        batches: dict[int, tuple[Model, list[int]]] = {}
+        controller, added = self.controller, self.registry.added
+        rung, binding = controller.thresholds(now - min(job.arrived for job in jobs) if hurried else 0.0, now)
+        allowed, classes = controller.seconds_allowed if hurried else math.inf, self._own_classes + added.names
+        batches: dict[Backbone, list[tuple[int, Camera, Model, Terms]]] = {}
+        waiting = set()
         for position, job in enumerate(jobs):
-            model = self.registry.serving(job.camera)
-            batches.setdefault(id(model), (model, []))[1].append(position)
+            camera, model = self.cameras.get(job.camera, now), self.registry.serving(job.camera)
+            if camera.classes != classes:
+                camera.take_classes(classes)
+            own = model.thresholds
+            thresholds = rung if own is None else list(map(min, own, rung)) if binding else own
+            deadline = min(job.deadline, job.arrived + allowed)
+            terms = Terms(thresholds, model.classifiers, added, deadline, camera.rarity() if binding else None)
+            # One camera's frames keep their order.
+            if camera not in waiting and (last := camera.computed) and _still_holds(last, job.frame, model, terms):
+                yield from self._reply(position, job, camera, last, reused=True)
+            else:
+                waiting.add(camera)
+                batches.setdefault(model.backbone, []).append((position, camera, model, terms))
 
-        controller = self.controller
-        thresholds, binding = controller.thresholds(now - min(job.arrived for job in jobs) if hurried else 0.0, now)
-        allowed = controller.seconds_allowed if hurried else math.inf
-        for model, positions in batches.values():
-            terms = [
-                Terms(min(jobs[p].deadline, jobs[p].arrived + allowed), cameras[p].rarity() if binding else None)
-                for p in positions
-            ]
-            frames = (
-                jobs[positions[0]].frame[None] if len(positions) == 1 else np.array([jobs[p].frame for p in positions])
-            )
-            images = self.spec.normalise(frames)
-            for verdict in run_cascade(model.stages, images, thresholds, terms, controller.stage_seconds):
-                position = positions[verdict.position]
-                job, camera = jobs[position], cameras[position]
+        for backbone, batch in batches.items():
+            frames = [jobs[each[0]].frame for each in batch]
+            images = self.spec.normalise(frames[0][None] if len(frames) == 1 else np.array(frames))
+            for verdict in run_cascade(backbone.stages, images, [each[3] for each in batch], controller.stage_seconds):
+                position, camera, model, terms = batch[verdict.position]
                 if not verdict.confidence > 0:
-                    yield position, InternalError("the model's output for this frame is not finite")
+                    yield position, InternalError("the model's output for this frame is not finite"), False
                     continue
-                result, served = self._result(job, camera, model, verdict, images[verdict.position])
-                yield position, result
-                self._account(job, camera, result, served)
+                answer = self._read(verdict, frames[verdict.position], images[verdict.position], model, terms)
+                yield from self._reply(position, jobs[position], camera, answer, reused=False)
+                camera.computed = answer._replace(frame=answer.frame.copy()) if self._reuses else None
 
     @property
     def frames(self) -> int:
         return sum(self._exits)
 
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self._own_classes + self.registry.added.names
+
     def class_id(self, label: str) -> int:
-        if label not in self.manifest.classes:
+        """Among the bundle's own."""
+        if label not in self._own_classes:
             raise UnknownLabel(f"{label!r:.80} is not one of the model's classes, which `status --json` lists")
-        return self.manifest.classes.index(label)
+        return self._own_classes.index(label)
 
     def status(self, now: float) -> dict[str, Any]:
         manifest, exits = self.manifest, list(self._exits)
-        spent = sum(count * stage.macs for count, stage in zip(exits, manifest.stages, strict=True))
-        model = {"arch": manifest.arch, "classes": manifest.classes, "macs": manifest.full_macs}
+        model = {"arch": manifest.arch, "id": self._identity, "classes": list(self.classes), "macs": manifest.full_macs}
         return {
             "model": model | {"engine": self.engine_name, "shape": self.spec.shape, "layout": self.spec.layout.value},
             "frames": sum(exits),
             "cut_short_frames": self._cut_short,
+            "reused_frames": self._reused,
             "untracked_frames": self.cameras.untracked_frames,
             "exits": exits,
-            "mean_macs": spent / max(1, sum(exits)),
+            "mean_macs": self._macs / max(1, sum(exits)),
             **self.controller.status(now),
             "cameras": {
                 name: camera.status(now) | self.registry.status(name)
@@ -125,27 +156,49 @@ class Pipeline:
             },
         }
 
-    def _result(
-        self, job: Job, camera: Camera, model: Model, verdict: Verdict, image: np.ndarray
-    ) -> tuple[Result, Served]:
+    def _read(self, verdict: Verdict, frame: np.ndarray, image: np.ndarray, model: Model, terms: Terms) -> Answer:
         _, exit, class_id, confidence, odds, features, cut_short = verdict
-        blank = self._is_blank(image)
-        unknown = blank or model.geometry[exit].is_unknown(features, class_id)
-        steady, classes, frame_id = camera.steady.update(odds), self.manifest.classes, next(self._frame_ids)
-        served = (frame_id, job.camera, job.frame.tobytes(), class_id, unknown, confidence, blank)
-        self.recent.answered.append(served)
-        answer = (classes[class_id], class_id, confidence, exit + 1, model.version.number, classes[steady], steady)
-        return Result(frame_id, *answer, unknown, cut_short), served
+        blank, is_added = self._is_blank(image), class_id >= len(self._own_classes)
+        unknown = blank or (not is_added and model.geometry[exit].is_unknown(features, class_id))
+        own = int(odds[: len(self._own_classes)].argmax()) if is_added else class_id
+        return Answer(frame, model, terms, class_id, own, exit, confidence, odds, unknown, blank, cut_short)
 
-    def _account(self, job: Job, camera: Camera, result: Result, served: Served) -> None:
-        seconds = 0.0 if self._simulated else time.perf_counter() - job.arrived
-        self._exits[result.exit - 1] += 1
-        self._cut_short += result.cut_short
-        self.controller.record(result.exit - 1, seconds)
+    def _reply(self, position: int, job: Job, camera: Camera, answer: Answer, reused: bool) -> Iterator[Reply]:
+        _, model, _, class_id, own_class_id, exit, confidence, odds, unknown, blank, cut_short = answer
+        steady, classes, frame_id = camera.steady.update(odds), camera.classes, next(self._frame_ids)
+        served = (frame_id, job.camera, job.frame.tobytes(), own_class_id, unknown, confidence, blank)
+        self.recent.answered.append(served)
+        said = (classes[class_id], class_id, confidence, exit + 1, model.version.number, classes[steady], steady)
+        result, visits = Result(frame_id, *said, unknown, cut_short, reused), camera.visits
+        moment = time.time() if job.captured is None else job.captured
+        was_resized = type(job.original) is float
+        yield position, result, bool(was_resized and visits and self.on_visit and visits.wants_whole(said[0], moment))
+
+        macs, seconds = 0 if reused else self.manifest.stages[exit].macs, time.perf_counter() - job.arrived
+        self._exits[exit] += 1
+        self._cut_short += cut_short
+        self._reused += reused
+        self._macs += macs
+        self.controller.record(exit, macs, seconds := 0.0 if self._simulated else seconds)
+        is_rare = not unknown and camera.is_rare(class_id)
         if on_result := self.on_result:
-            changed = camera.tracked and result.steady_class_id != camera.steady_class
-            on_result(job, result, changed, not result.unknown and camera.is_rare(result.class_id))
-        camera.steady_class = result.steady_class_id
-        camera.count(result.class_id, result.unknown, seconds)
-        if camera.tracked:
+            on_result(job, result, camera.tracked and steady != camera.steady_class, is_rare)
+        camera.steady_class = steady
+        camera.reused_frames += reused
+        camera.count(class_id, unknown, seconds)
+        if visits:
+            visits.observe(result, moment, is_rare, job.frame, job.frame if job.original is None else job.original)
             self.unlearned.append(served)
+
+    def _tell_of_visit(self, visit: Visit) -> None:
+        if self.on_visit:
+            self.on_visit(visit)
+        else:
+            visit.picture = None
+
+
+def _still_holds(last: Answer, frame: np.ndarray, model: Model, terms: Terms) -> bool:
+    is_same_model = (
+        last.model is model and last.terms.added is terms.added and last.terms.thresholds == terms.thresholds
+    )
+    return is_same_model and not last.cut_short and is_unchanged(frame, last.frame, last.confidence)

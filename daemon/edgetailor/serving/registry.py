@@ -2,11 +2,14 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
+from edgetailor.serving.cascade import Classifier
 from edgetailor.serving.engines.engine import Engine, Stage
 from edgetailor_client.errors import Refused
-from edgetailor_models.bundle import Bundle, Weights
+from edgetailor_models.bundle import Bundle, Weights, classifier_names, digest_of, split_weights, threshold_name
 from edgetailor_models.runtime.allocator import release_freed_memory
 from edgetailor_models.runtime.ood import ClassGeometry
 
@@ -21,10 +24,20 @@ class Version(NamedTuple):
     weights: Weights  # those that differ from the source model's
 
 
+@dataclass(frozen=True, eq=False)
+class Backbone:
+    """Every version whose heads alone differ shares one, in memory and in a batch."""
+
+    weights: Weights
+    stages: Sequence[Stage]
+
+
 class Model(NamedTuple):
     version: Version
-    stages: Sequence[Stage]
+    backbone: Backbone
+    classifiers: Sequence[Classifier]  # none if they are the bundle's
     geometry: Sequence[ClassGeometry]
+    thresholds: Sequence[float] | None  # if they were calibrated on this camera
 
 
 class Lineage(NamedTuple):
@@ -37,6 +50,8 @@ class Registry:
 
     def __init__(self, engine: Engine, bundle: Bundle) -> None:
         self._engine, self._bundle = engine, bundle
+        self._backbones: WeakValueDictionary[str, Backbone] = WeakValueDictionary()
+        self.added = bundle.added
         self.initial = self._compile(Version(0, 0.0, "the bundle", bundle.seed))
         self._frozen = self._compile(self.initial.version._replace(weights={})) if bundle.seed else self.initial
         self._lineages: dict[str | None, Lineage] = {}
@@ -62,6 +77,10 @@ class Registry:
         if history:
             live = history[-1]
             model = self._compile(live) if live.number else self.initial._replace(version=live)
+            if shared := model.backbone.weights:  # each version came with a copy of its own
+                for version in history:
+                    if digest_of(split_weights(version.weights)[0]) == digest_of(shared):
+                        version.weights.update(shared)
             self._latest = max(self._latest, *(version.number for version in history))
             self._lineages[camera] = Lineage(model, tuple(history[-KEPT_VERSIONS:]))
         else:
@@ -93,5 +112,12 @@ class Registry:
 
     def _compile(self, version: Version) -> Model:
         statistics, exits = self._bundle.statistics | version.weights, range(len(self._bundle.manifest.stages))
-        tensors = {name: value for name, value in version.weights.items() if name in self._bundle.weights}
-        return Model(version, self._engine.compile(tensors), [ClassGeometry.stored(statistics, exit) for exit in exits])
+        tensors, heads = split_weights(version.weights)
+        if (backbone := self._backbones.get(key := digest_of(tensors))) is None:
+            backbone = self._backbones[key] = Backbone(tensors, self._engine.compile(tensors))
+        known, classifiers = self._bundle.weights | heads, []
+        for weight, bias in map(classifier_names, exits) if heads else ():
+            classifiers.append((known[weight].astype("float32", copy=False), known[bias]))
+        geometry = [ClassGeometry.stored(statistics, exit) for exit in exits]
+        thresholds = [heads[threshold_name(exit)].item() for exit in exits] if threshold_name(0) in heads else None
+        return Model(version, backbone, classifiers, geometry, thresholds)

@@ -10,7 +10,7 @@ from edgetailor.config import State
 from edgetailor.messages import Snapshot, SnapshotQuestion
 from edgetailor.serving.exchange import Exchange
 from edgetailor.serving.registry import SHARED, Version
-from edgetailor.state.checkpoints import FRAMES, KINDS, MEMORY, VERSIONS, CheckpointStore, Files
+from edgetailor.state.checkpoints import CLASSES, FRAMES, KINDS, MEMORY, VERSIONS, CheckpointStore, Files
 from edgetailor.state.parts import detach_weights, part_names
 from edgetailor.state.write_cap import WriteCap
 from edgetailor_client.errors import Refused
@@ -32,16 +32,19 @@ Key = tuple[str, str | None]  # a kind of file, and a camera
 
 
 class Checkpointer(threading.Thread):
-    def __init__(self, store: CheckpointStore, exchange: Exchange, settings: State) -> None:
+    def __init__(
+        self, store: CheckpointStore, exchange: Exchange, settings: State, cap: WriteCap | None = None
+    ) -> None:
         super().__init__(name="checkpointer", daemon=True)
         self.store, self.lock, self.restored = store, threading.RLock(), threading.Event()
         self._exchange, self._pipeline, self._keep_frames = exchange, exchange.pipeline, settings.keep_frames
-        self._cap, self._bytes_written = WriteCap(settings.max_write_mb_per_hour * 1e6), 0
+        self._cap, self._bytes_written = cap or WriteCap(settings.max_write_mb_per_hour * 1e6), 0
         self._stopping = threading.Event()
         self._saved: dict[Key, tuple[object, float]] = {}  # a mark of what was saved, and when
         self._capped: dict[Key, tuple[int, float]] = {}  # the bytes that it needs, and since when
         self._writing_since: float | None = None
         self._failure: str | None = None
+        self._saved_classes = self._pipeline.registry.added
         store.check()
 
     def run(self) -> None:
@@ -60,6 +63,8 @@ class Checkpointer(threading.Thread):
                 if camera is SHARED or cameras.get(camera, -math.inf).tracked:
                     self._pipeline.registry.replace(camera, history)
                     self._saved[VERSIONS, camera] = _mark_of(history), -math.inf
+            if not self._exchange.settings.shadow and (added := self.store.added_classes()):
+                self._saved_classes = self._pipeline.registry.added = self._pipeline.bundle.unpack_added(added["added"])
         except OSError as error:
             self._failure = f"adapted state cannot be read for now ({error.strerror})"
             return False
@@ -84,6 +89,9 @@ class Checkpointer(threading.Thread):
         with self.lock:
             failure, written = None, self._bytes_written
             try:
+                if (added := self._pipeline.registry.added) is not self._saved_classes:
+                    self._write(self.store.pack(CLASSES, SHARED, {"added": added.pack()}, {}))
+                    self._saved_classes = added
                 for kind in KINDS if self._exchange.connected else [VERSIONS]:
                     self._save_due(kind, now, kind in forced)
                 if self._bytes_written > written:

@@ -17,6 +17,7 @@ from edgetailor_models.errors import UserError
 from edgetailor_models.runtime.files import make_folder, write_durably
 
 KINDS = VERSIONS, MEMORY, FRAMES = "versions", "memory", "frames"
+CLASSES = "classes"
 PART = "weights"
 PREVIOUS = ".previous"
 
@@ -56,6 +57,9 @@ class CheckpointStore:
 
         return self._load_each(MEMORY, most_cameras, with_frames)
 
+    def added_classes(self) -> Content | None:
+        return self._load(self._file(CLASSES, None), lambda content, _: content)
+
     def stored_parts(self) -> frozenset[str]:
         return frozenset(file.stem for file in self._files() if file.suffix == f".{PART}")
 
@@ -68,7 +72,7 @@ class CheckpointStore:
     def write(self, files: Files) -> None:
         make_folder(self._folder)
         for file, record in files.items():
-            has_previous = file.suffix in (f".{VERSIONS}", f".{MEMORY}")
+            has_previous = file.suffix in (f".{VERSIONS}", f".{MEMORY}", f".{CLASSES}")
             for copy in (file, _previous(file)):
                 self._named_parts.pop(copy, None)
             write_durably(file, record, keep_as=_previous(file) if has_previous else None)

@@ -1,19 +1,16 @@
 """Weights are stored apart from the records that use them, named by their content, so each is written once."""
 
-import hashlib
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from edgetailor_models.bundle import Weights, split_weights
+from edgetailor_models.bundle import Weights, digest_of, split_weights
 
 
 def detach_weights(tree: Any, parts: dict[str, Weights]) -> Any:
     """A copy in which each map under the key "weights" is a list of names. What they name is added to `parts`."""
 
     def detach(weights: Weights) -> list[str]:
-        named = {_name_of(part): part for part in split_weights(weights) if part}
+        named = {digest_of(part): part for part in split_weights(weights) if part}
         parts.update(named)
         return list(named)
 
@@ -34,11 +31,3 @@ def _map_weights(tree: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(tree, dict):
         return {key: change(value) if key == "weights" else _map_weights(value, change) for key, value in tree.items()}
     return [_map_weights(each, change) for each in tree] if isinstance(tree, list) else tree
-
-
-def _name_of(part: Weights) -> str:
-    digest = hashlib.sha256()
-    for name in sorted(part):
-        digest.update(name.encode())
-        digest.update(np.ascontiguousarray(part[name]).data)
-    return digest.hexdigest()[:24]

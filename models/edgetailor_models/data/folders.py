@@ -1,59 +1,63 @@
-"""Finds and reads the examples in a folder that has one subfolder a class."""
+"""Finds the examples of a data set, and each one's class."""
 
+import csv
 import os
-import tempfile
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
-from edgetailor_client.errors import BadFrame
-from edgetailor_client.frames import EXAMPLE_SUFFIXES, is_hidden
-from edgetailor_models.data.labelled import Labelled
-from edgetailor_models.data.preprocess import DECODING_ERRORS, Framing
+from edgetailor_client.pictures import is_example, is_hidden, natural_key
 from edgetailor_models.errors import UserError
 
-TRAINING_SPLITS = ("train", "training")
-HELD_OUT_SPLITS = ("val", "valid", "validation")
-TEST_SPLITS = ("test", "testing")
-FILES_A_TASK = 64
+TRAINING_SPLITS = ("train", "training", "trainset", "trn")
+HELD_OUT_SPLITS = ("val", "valid", "validation", "validate", "dev", "eval")
+TEST_SPLITS = ("test", "testing", "testset")
+UNLABELLED = ("unlabeled", "unlabelled", "unsorted", "pred", "predict", "prediction")
+ANNOTATION_SUFFIXES = (".txt", ".xml", ".json")
+ANNOTATION_FOLDERS = ("labels", "annotations", "masks", "imagesets")
+ONE_HOT_TABLE = "_classes.csv"  # Roboflow's
+SORT = "put each class's images in a folder of its own"
 
 Files = dict[str, list[Path]]  # by class
 
 
 def training_files(root: Path) -> tuple[Files, Files | None]:
     """Those to train on, and those of a `val` subfolder if there is one."""
-    kept, held = _split(root, TRAINING_SPLITS) or root, _split(root, HELD_OUT_SPLITS)
-    files = files_by_class(kept)
+    splits = _splits(root)
+    kept, held = _first(splits, TRAINING_SPLITS), _first(splits, HELD_OUT_SPLITS)
+    if splits and not kept:
+        raise UserError(f"{root} has the split {min(splits)!r} but none to train on; give a folder of class folders")
+    files = files_by_class(kept := kept or root)
     if len(files) < 2:
-        raise UserError(f"{kept} has one class folder; give at least two")
+        raise UserError(f"{kept} has one class folder, {min(files)!r}; give at least two")
+    held = held if held and _is_labelled(held) else None
     if not held and (scarce := [name for name in files if len(files[name]) < 2]):
         raise UserError(f"{kept / scarce[0]} has one image; give each class at least two")
     return files, files_by_class(held) if held else None
 
 
 def scoring_folder(root: Path) -> Path:
-    return _split(root, TEST_SPLITS + HELD_OUT_SPLITS + TRAINING_SPLITS) or root
+    labelled = {name: folder for name, folder in _splits(root).items() if _is_labelled(folder)}
+    return _first(labelled, TEST_SPLITS + HELD_OUT_SPLITS + TRAINING_SPLITS) or root
 
 
 def files_by_class(root: Path) -> Files:
     """In the order of torchvision's ImageFolder. Names are composed, since macOS stores accents apart."""
-    folders = _subfolders(root)
+    if (root / ONE_HOT_TABLE).is_file():
+        return _from_table(root / ONE_HOT_TABLE)
+    folders = [folder for folder in subfolders(root) if folder.name.lower() not in UNLABELLED]
     if not folders:
-        raise UserError(f"{root} has no class folders; put each class's images in a folder of its own")
+        raise UserError(f"{root} has no class folders; {SORT}")
+    _refuse_annotations(root, folders)
     files: Files = {}
     for folder in folders:
-        if not (found := list(_examples_under(folder))):
+        if not (found := list(examples_under(folder))):
             raise UserError(f"{folder} holds no images; add some, or remove the folder")
         files.setdefault(unicodedata.normalize("NFC", _as_text(folder)), []).extend(found)
-    nested = [folder for folder in folders if _subfolders(folder) and not any(map(_is_example, folder.iterdir()))]
+    nested = [folder for folder in folders if subfolders(folder) and not any(map(is_example, folder.iterdir()))]
     for first, second in combinations(nested[:10], 2):
-        if shared := {each.name for each in _subfolders(first)} & {each.name for each in _subfolders(second)}:
+        if shared := {each.name for each in subfolders(first)} & {each.name for each in subfolders(second)}:
             raise UserError(
                 f"{first} and {second} both hold a folder {min(shared)!r}, so it is unclear which folders are the "
                 "classes; give the folder whose subfolders hold the images directly"
@@ -61,57 +65,72 @@ def files_by_class(root: Path) -> Files:
     return files
 
 
-def read_files(files: Files, framing: Framing, classes: Sequence[str]) -> Labelled:
-    """The frames go to a temporary file, so they needn't fit in memory."""
-    if strangers := [name for name in files if name not in classes]:
-        raise UserError(f"{files[strangers[0]][0].parent} is not one of the model's classes; rename it or move it away")
-    paths = [path for group in files.values() for path in group]
-
-    def read(start: int) -> bytes:
-        return b"".join(_read_frame(path, framing).tobytes() for path in paths[start : start + FILES_A_TASK])
-
-    # /tmp is often in memory.
-    with tempfile.TemporaryFile(dir=os.environ.get("TMPDIR", "/var/tmp")) as file:
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            file.writelines(pool.map(read, range(0, len(paths), FILES_A_TASK)))
-        file.flush()
-        store = np.asarray(np.memmap(file, framing.dtype, "r", shape=(len(paths), *framing.shape)))
-    labels = np.repeat([classes.index(name) for name in files], [len(group) for group in files.values()])
-    return Labelled(store, labels.astype(np.int64), list(classes))
+def subfolders(root: Path) -> list[Path]:
+    if not root.is_dir():
+        raise UserError(f"{root} is not a folder; give one that holds a folder of images for each class")
+    with os.scandir(root) as entries:
+        return sorted(Path(entry) for entry in entries if entry.is_dir() and not is_hidden(entry.name))
 
 
-def read_folder(root: Path, framing: Framing, classes: Sequence[str] | None = None) -> Labelled:
-    """With `classes`, the folders may be any of those. Without, they define the classes."""
-    files = files_by_class(root)
-    return read_files(files, framing, classes or list(files))
+def examples_under(folder: Path) -> Iterator[Path]:
+    """In natural order, which is usually that of time."""
+    yield from sorted(filter(is_example, folder.iterdir()), key=lambda path: natural_key(path.name))
+    for subfolder in subfolders(folder):
+        yield from examples_under(subfolder)
 
 
-@contextmanager
-def opened(file: Path) -> Iterator[Image.Image | np.ndarray]:
-    """Any failure to make sense of the file, here or in the body, names it."""
-    try:
-        if file.suffix.lower() == ".npy":
-            with file.open("rb") as stream:
-                yield np.lib.format.read_array(stream)
-        else:
-            with Image.open(file) as image:
-                yield image
-    except (*DECODING_ERRORS, EOFError, BadFrame) as error:
-        raise UserError(f"{file} is not a readable example ({error}); convert, replace or remove it") from error
+def _splits(root: Path) -> dict[str, Path]:
+    """A class may be called "train" too, but then it holds pictures and not classes, and its neighbours are no splits."""
+    folders = subfolders(root)
+    words = {
+        folder: [part for part in natural_key(folder.name.replace("-", "_")) if isinstance(part, str)]
+        for folder in folders
+    }
+    known = {*TRAINING_SPLITS, *HELD_OUT_SPLITS, *TEST_SPLITS}
+    named = {word: folder for folder in folders for word in "_".join(words[folder]).split("_") if word in known}
+    others = [each for each in folders if each not in named.values() and each.name.lower() not in UNLABELLED]
+    has_classes = any(len(subfolders(folder)) > 1 or (folder / ONE_HOT_TABLE).is_file() for folder in named.values())
+    training = _first(named, TRAINING_SPLITS)
+    if named and not others and (training or has_classes):
+        return named
+    return named if has_classes and training and (len(named) > 1 or not any(map(subfolders, others))) else {}
 
 
-def _read_frame(file: Path, framing: Framing) -> np.ndarray:
-    with opened(file) as example:
-        read: Callable[..., np.ndarray] = framing.from_array if isinstance(example, np.ndarray) else framing.from_image
-        return read(example)
+def _first(splits: dict[str, Path], names: Sequence[str]) -> Path | None:
+    return next((splits[name] for name in names if name in splits), None)
 
 
-def _split(root: Path, names: Sequence[str]) -> Path | None:
-    """A class may be called "train" too, so only a folder that holds nothing but splits has any."""
-    splits = {folder.name.lower(): folder for folder in _subfolders(root)}
-    if splits.keys() <= {*TRAINING_SPLITS, *HELD_OUT_SPLITS, *TEST_SPLITS} and all(map(_subfolders, splits.values())):
-        return next((splits[name] for name in names if name in splits), None)
-    return None
+def _is_labelled(split: Path) -> bool:
+    return (split / ONE_HOT_TABLE).is_file() or any(
+        each.name.lower() not in (*UNLABELLED, "images", "unknown", split.name.lower()) for each in subfolders(split)
+    )
+
+
+def _refuse_annotations(root: Path, folders: list[Path]) -> None:
+    for folder in folders:
+        files = (
+            [file for file in folder.rglob("*") if file.is_file()] if folder.name.lower() in ANNOTATION_FOLDERS else []
+        )
+        is_masks = folder.name.lower() == "masks" and any(each.name.lower() == "images" for each in folders)
+        if is_masks or (files and all(file.suffix.lower() in ANNOTATION_SUFFIXES for file in files)):
+            raise UserError(
+                f"{root} is laid out for detection or segmentation, as by YOLO, COCO or VOC, since it has "
+                f"{folder.name!r}; export it for classification, or {SORT}"
+            )
+
+
+def _from_table(table: Path) -> Files:
+    with table.open(encoding="utf-8-sig", errors="replace", newline="") as stream:
+        header, *rows = [row for row in csv.reader(stream, skipinitialspace=True) if row] or [[]]
+    files: Files = {}
+    for name, *marks in rows:
+        marked = [title.strip() for title, mark in zip(header[1:], marks, strict=False) if mark.strip() == "1"]
+        if len(marked) != 1:
+            raise UserError(f"{table} gives {name} {len(marked)} classes; each picture needs exactly one")
+        files.setdefault(marked[0], []).append(table.with_name(Path(name).name or "?"))
+    if not files:
+        raise UserError(f"{table} lists no pictures; {SORT}")
+    return dict(sorted(files.items()))
 
 
 def _as_text(folder: Path) -> str:
@@ -119,20 +138,3 @@ def _as_text(folder: Path) -> str:
         return folder.name.encode().decode()
     except UnicodeError:
         raise UserError(f"the name of {folder} is not UTF-8; rename it") from None
-
-
-def _is_example(path: Path) -> bool:
-    return path.suffix.lower() in EXAMPLE_SUFFIXES and not is_hidden(path.name)
-
-
-def _subfolders(root: Path) -> list[Path]:
-    if not root.is_dir():
-        raise UserError(f"{root} is not a folder; give one that holds a folder of images for each class")
-    with os.scandir(root) as entries:
-        return sorted(Path(entry) for entry in entries if entry.is_dir() and not is_hidden(entry.name))
-
-
-def _examples_under(folder: Path) -> Iterator[Path]:
-    yield from sorted(filter(_is_example, folder.iterdir()), key=lambda path: path.name)
-    for subfolder in _subfolders(folder):
-        yield from _examples_under(subfolder)

@@ -4,24 +4,18 @@ A frame is (height, width, channels) on the 0 to 255 scale: bytes for a picture,
 """
 
 import math
-import struct
 from functools import cached_property
 from typing import Annotated
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
 from edgetailor_client.errors import BadFrame
-from edgetailor_client.frames import pixels_of
-from edgetailor_client.shrinking import REDUCING_GAP, average_rows, row_factor
+from edgetailor_client.shrinking import resize, resize_rows
 from edgetailor_models.data.layout import Layout
 
 FITTING_VALUES = 6_000_000
-BAND_PIXELS = 2**20
-
-# What Pillow raises on a damaged file.
-DECODING_ERRORS = (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError)
 
 
 class Framing(BaseModel):
@@ -51,17 +45,18 @@ class Framing(BaseModel):
     def frame_bytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
-    def from_image(self, image: Image.Image) -> np.ndarray:
-        image.draft(None, (self.width * REDUCING_GAP, self.height * REDUCING_GAP))
-        ImageOps.exif_transpose(image, in_place=True)
-        if self.layout is not Layout.RGB or image.width * image.height <= BAND_PIXELS:
+    def from_file(self, content: bytes | memoryview) -> np.ndarray:
+        from edgetailor_client.pictures import open_picture, pixels_of  # its plug-ins take a while to load
+
+        image = open_picture(content, self.shape[:2])
+        if self.layout is not Layout.RGB:
             return self.from_array(pixels_of(image))
-        # In bands, or converting a large image would take three more copies of it.
-        factor = row_factor(image.height, self.height)
-        rows = factor * max(1, BAND_PIXELS // (image.width * factor))
-        boxes = ((0, top, image.width, min(top + rows, image.height)) for top in range(0, image.height, rows))
-        bands = [average_rows(_as_bytes(pixels_of(image.crop(box))), factor) for box in boxes]
-        return self.from_averaged_rows(np.concatenate(bands), image.height / factor)
+
+        def read(top: int, bottom: int) -> np.ndarray:
+            """In bands, or converting a large image would take three more copies of it."""
+            return _as_bytes(pixels_of(image.crop((0, top, image.width, bottom))))
+
+        return self.from_array(resize_rows(read, (image.height, image.width), self.shape[:2]))
 
     def from_array(self, values: np.ndarray) -> np.ndarray:
         """Raises BadFrame, naming what the model takes."""
@@ -71,17 +66,8 @@ class Framing(BaseModel):
             return values
         if values.ndim < 2 or values.shape[2:] not in ((3,), (1,), ()) or not values.size:
             raise BadFrame(f"shape {values.shape} is not an image's; give (height, width, 3) or (height, width)")
-        pixels = _as_bytes(values)
-        if pixels.shape == self.shape:
-            return pixels
-        factor = row_factor(len(pixels), self.height)
-        return self.from_averaged_rows(average_rows(pixels, factor), len(pixels) / factor)
-
-    def from_averaged_rows(self, pixels: np.ndarray, rows: float) -> np.ndarray:
-        """`rows` counts the last one as the fraction that it is."""
-        image = Image.fromarray(pixels if pixels.shape[2:] == (3,) else pixels.reshape(pixels.shape[:2]))
-        size, whole = (self.width, self.height), (0, 0, image.width, rows)
-        return np.asarray(image.resize(size, Image.Resampling.BILINEAR, whole, REDUCING_GAP).convert("RGB"))
+        pixels = resize(_as_bytes(values), self.shape[:2])
+        return pixels if pixels.shape == self.shape else np.atleast_3d(pixels).repeat(3, 2)
 
     def resized(self, frame: np.ndarray) -> np.ndarray:
         """(H, W, C) floats of any size."""

@@ -9,6 +9,8 @@ from edgetailor_models.bundle import OperatingPoint
 NEVER = 2.0  # above any confidence
 RATES = np.geomspace(4, 0.02, 48)
 ALLOWED_LOSS = 0.005
+UNSEEN_LOSS = 0.2  # in frames: a few with no loss among them prove little
+LEAST_THRESHOLD = 0.6
 FEWEST_IMAGES = 100  # on fewer, no early exit can be shown to be safe
 
 
@@ -34,17 +36,35 @@ def exits_taken(thresholds: Sequence[float], confidence: np.ndarray) -> np.ndarr
     return (confidence >= np.array(thresholds)[:, None]).argmax(0)
 
 
+def graded_thresholds(confidence: np.ndarray) -> list[list[float]]:
+    """From letting no frame leave early to letting all leave at the first exit."""
+    exits = len(confidence)
+    graded = [thresholds_for(exit_shares(rate, exits), confidence) for rate in RATES]
+    return [[NEVER] * (exits - 1) + [0.0], *graded, [0.0] * exits]
+
+
+def lowest_safe_thresholds(confidence: np.ndarray, lost: np.ndarray, weightings: np.ndarray) -> list[float]:
+    """`lost` is what each exit's answer costs against the last's. Each row of `weightings` must keep the promise."""
+    shares, (safe, *rest) = weightings / weightings.sum(1, keepdims=True), graded_thresholds(confidence)
+    unseen_loss = UNSEEN_LOSS * np.square(shares).sum(1)
+    for thresholds in rest:
+        losses = shares @ lost[exits_taken(thresholds, confidence), np.arange(lost.shape[1])] + unseen_loss
+        if losses.max() > ALLOWED_LOSS or min(thresholds[:-1]) < LEAST_THRESHOLD:
+            break
+        safe = thresholds
+    return safe
+
+
 def fit_ladder(confidence: np.ndarray, correct: np.ndarray, macs: Sequence[int], unseen: int) -> list[OperatingPoint]:
     """From the cheapest point that loses at most half a point against full depth, down to the first exit alone.
 
     `unseen` is how many of the frames the network was not trained on.
     """
-    exits, frames = confidence.shape
-    graded = [thresholds_for(exit_shares(rate, exits), confidence) for rate in RATES]
+    frames = confidence.shape[1]
     # A few held-out images can't show that a low confidence is safe.
     least_safe = 1 - np.sqrt(unseen) / 100 if unseen >= FEWEST_IMAGES else 1
     ladder: list[OperatingPoint] = []
-    for thresholds in [[NEVER] * (exits - 1) + [0.0], *graded, [0.0] * exits]:
+    for thresholds in graded_thresholds(confidence):
         taken = exits_taken(thresholds, confidence)
         right = correct[taken, np.arange(frames)]
         lost = correct[-1].astype(float) - right

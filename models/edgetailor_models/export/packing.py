@@ -94,16 +94,18 @@ def expected_loss(
     spec: InputSpec,
     frames: np.ndarray,
 ) -> float:
-    """What the answers that change cost, by the exact graphs' probabilities. It needs fewer images than top-1."""
+    """What the last exit's changed answers cost, by the exact graphs' probabilities. It needs fewer images than top-1.
+
+    An early exit answers only frames that it is sure of, and rounding doesn't change those.
+    """
 
     def logits(graphs: list[bytes]) -> np.ndarray:
         runnable = [OnnxStage(open_session(graph, weights, index), stages[index]) for index, graph in enumerate(graphs)]
         carries = ({IMAGE: spec.normalise(frame[None])} for frame in frames)
-        return np.array([[stage(carry)[0][0] for stage in runnable] for carry in carries])
+        return np.array([[stage(carry)[0][0] for stage in runnable][-1] for carry in carries])
 
-    probabilities = softmax(logits(exact), 2)
-    kept = np.take_along_axis(probabilities, logits(rough).argmax(2)[..., None], 2)[..., 0]
-    return float((probabilities.max(2) - kept).mean(0).max())
+    probabilities = softmax(logits(exact), 1)
+    return float(np.mean(probabilities.max(1) - probabilities[np.arange(len(frames)), logits(rough).argmax(1)]))
 
 
 def class_statistics(network: StagedNetwork, spec: InputSpec, data: Labelled, held: Outputs) -> dict[str, np.ndarray]:

@@ -64,7 +64,9 @@ def _integer_tensors(graphs: Sequence[Graph]) -> set[str]:
             kind, output = node.op_type, graph.key([node, *folded][-1].output[0])
             if kind in ("Conv", "MatMul") and late_floats & {*map(graph.key, node.input)}:
                 return set()
-            if kind == "Conv" or (kind in RESCALING | RANGE_KEEPING and integers >= {*map(graph.key, data_inputs(node))}):
+            if kind == "Conv" or (
+                kind in RESCALING | RANGE_KEEPING and integers >= {*map(graph.key, data_inputs(node))}
+            ):
                 integers.add(output)
             elif (integers | late_floats) & {*map(graph.key, node.input)}:
                 late_floats.add(output)

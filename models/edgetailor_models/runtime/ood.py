@@ -11,12 +11,13 @@ PROBE_LIMIT = 0.42
 # Wider features are cut down to their main axes, since every answer pays for this product.
 WIDEST, MAIN_AXES = 128, 64
 FALSE_UNKNOWN_SHARE = 0.02
+ROWS_LOOKED_AT = 32
 LEAST_NEIGHBOUR_CORRELATION = 0.12  # four standard deviations above what noise shows at 32 px
 
 
 def is_blank(image: np.ndarray) -> bool:
     """Whether a (3, H, W) picture is flat or noise. A network may give either the very features of a class."""
-    pixels = np.add.reduce(image).ravel()
+    pixels = np.add.reduce(image[:, :: max(1, image.shape[1] // ROWS_LOOKED_AT)]).ravel()
     pixels -= float(np.add.reduce(pixels)) / len(pixels)
     return float(pixels[1:].dot(pixels[:-1])) < LEAST_NEIGHBOUR_CORRELATION * float(pixels.dot(pixels)) + 1e-3
 

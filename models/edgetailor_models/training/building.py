@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 
 from edgetailor_models.bundle import Bundle
-from edgetailor_models.data.folders import Files, read_files
+from edgetailor_models.data.folders import Files
+from edgetailor_models.data.reading import read_files
 from edgetailor_models.data.layout import Layout
 from edgetailor_models.data.preprocess import Framing, InputSpec
 from edgetailor_models.data.splits import Splits, hold_out

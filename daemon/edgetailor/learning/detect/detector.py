@@ -67,6 +67,13 @@ class DriftDetector:
     def start_new_condition(self) -> None:
         self._identify([])
 
+    def forget_oldest(self) -> bool:
+        """Of the conditions that hold weights. Returns whether there was one to spare."""
+        spare = [each for each in self._remembered if each is not self.condition and each.learned.weights]
+        if spare:
+            self._remembered.remove(spare[0])
+        return bool(spare)
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "conditions": [condition.state_dict() for condition in self.conditions],

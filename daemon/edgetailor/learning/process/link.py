@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import multiprocessing
 import os
 import threading
@@ -28,6 +29,9 @@ RESTART_SECONDS = (1.0, 600.0)
 STALL_SHOWN_SECONDS = 10.0
 STOP_SECONDS = 5.0
 MEMORY_READINGS = 120
+SHEDDING_SHARE, KILLING_SHARE = 0.92, 1.15  # of the memory budget; the default leaves that room under a service's cap
+SHEDDING_SECONDS = 2.0
+OVER_BUDGET_SECONDS = 30.0
 LONGEST_START_SECONDS = 600.0
 PROCESSES = multiprocessing.get_context("spawn")
 
@@ -50,6 +54,7 @@ class LearnerLink(threading.Thread):
         self._working_since: float | None = None
         self._failure: str | None = None
         self._state, self._restarts = "starting", 0
+        self._shed_at, self._over_since = -math.inf, math.inf
         self._sampled, self._rate = (time.monotonic(), 0.0), 0.0
 
     @property
@@ -91,11 +96,15 @@ class LearnerLink(threading.Thread):
         if now - self._sampled[0] >= 1:
             self._rate, self._sampled = (gauge.spent - self._sampled[1]) / (now - self._sampled[0]), (now, gauge.spent)
         if (pid := self.pid) is None:
+            self._over_since = math.inf
             return
         # A burst of frames or an oversize message passes, and stopping the learner for it would gain nothing.
         self._serving_mb.append(memory_mb(os.getpid()))
         used = min(self._serving_mb) + memory_mb(pid)
-        if used > controller.memory_mb:
+        if used > SHEDDING_SHARE * controller.memory_mb and now - self._shed_at >= SHEDDING_SECONDS:
+            self._exchange.short_of_memory, self._shed_at = True, now
+        self._over_since = min(self._over_since, now) if used > controller.memory_mb else math.inf
+        if now - self._over_since > OVER_BUDGET_SECONDS or used > KILLING_SHARE * controller.memory_mb:
             self._kill(f"with it the daemon took {used:.0f} MB, over memory_mb = {controller.memory_mb:.0f}")
         elif self._silence() > (
             self._exchange.settings.stall_seconds if self._state == "running" else LONGEST_START_SECONDS

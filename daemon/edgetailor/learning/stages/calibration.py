@@ -24,9 +24,11 @@ def calibrate(candidate: Candidate, round: Round) -> Candidate:
     agreed, sureness = labels.agreed, np.array([picture.teacher_logits.max() for picture in pictures])
     strange = sureness < np.quantile(sureness, round.settings.strange_share)
     can_probe = len(pictures) >= FEWEST_TO_PROBE and agreed.mean() >= AGREEMENT_TO_PROBE
+    optimism = list(candidate.optimism)
     for exit, source in enumerate(model.geometry):
         logits = model.logits(candidate.heads, features, exit)
         scale = best_scale(logits[held], labels.probabilities[held])
+        optimism[exit : exit + 1] = [scale * each for each in optimism[exit : exit + 1]]
         scaled = (scale * each for each in model.classifier(candidate.heads, exit))
         heads |= dict(zip(classifier_names(exit), scaled, strict=True))
         moved = source.followed(features[exit][agreed], logits.argmax(1)[agreed], round.settings.false_unknown_share)
@@ -34,7 +36,7 @@ def calibrate(candidate: Candidate, round: Round) -> Candidate:
             model.spend(len(pictures) ** 2 * (features[exit].shape[1] + len(pictures)))
             moved = moved.with_probe(features[exit], strange)
         heads |= {name: value for name, value in moved.to_statistics(exit).items() if value is not source.whitener}
-    return replace(candidate, heads=heads, notes=(*candidate.notes, "confidence refitted"))
+    return replace(candidate, heads=heads, optimism=tuple(optimism), notes=(*candidate.notes, "confidence refitted"))
 
 
 def best_scale(logits: np.ndarray, targets: np.ndarray) -> float:

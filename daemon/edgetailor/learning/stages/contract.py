@@ -41,6 +41,7 @@ class Candidate:
     replay: Examples | None = None  # source images, as this backbone would see them through this camera
     warm_start: Weights = field(default_factory=dict)  # for the next rehearsal
     labels: SoftLabels | None = None
+    optimism: tuple[np.ndarray, ...] = ()  # at each early exit, what each picture's logits owe to its being learned
     has_stepped: bool = False
     notes: tuple[str, ...] = ()  # what each stage did, in words
 

@@ -10,6 +10,7 @@ from edgetailor.learning.buffers import Picture, classes_of
 from edgetailor.learning.objectives import forgiving_cross_entropy
 from edgetailor.learning.settings import Settings
 from edgetailor.learning.stages.contract import Candidate, Round, SoftLabels
+from edgetailor_models.data.groups import directions
 from edgetailor_models.networks.linear import fit_linear
 
 BALANCING_STEPS = 12
@@ -27,11 +28,11 @@ def label_pictures(candidate: Candidate, round: Round) -> Candidate:
         return candidate
     pictures, manifest = unlabelled + round.labelled, round.model.bundle.manifest
     features = round.guard.features(candidate.backbone, pictures)
-    own, places = round.model.logits(candidate.heads, features), _directions(_directions(features[-1], False))
+    own, places = round.model.logits(candidate.heads, features), directions(directions(features[-1], False))
     if all(picture.is_taught for picture in pictures):
         teacher = np.stack([picture.teacher_logits for picture in pictures])
-        seen = _directions(np.stack([picture.teacher_features for picture in pictures]))
-        places = _directions(np.hstack([settings.teacher_weight * seen, places]), False)
+        seen = directions(np.stack([picture.teacher_features for picture in pictures]))
+        places = directions(np.hstack([settings.teacher_weight * seen, places]), False)
         # A new camera biases each model towards some classes. But where the two agree, the mix may really be uneven.
         stiffness = (np.mean(own.argmax(1) != teacher.argmax(1)) / settings.usual_disagreement) ** 0.5
         own, teacher = (balanced(each, stiffness * settings.own_balancing) for each in (own, teacher))
@@ -113,8 +114,3 @@ def _trust(own: np.ndarray, teacher: np.ndarray, settings: Settings) -> bool | N
     # A model that is sure of itself may only have a teacher that can't see such pictures.
     is_unsure = softmax(own, 1).max(1).mean() < NEARLY_ALL
     return False if is_unsure and kappa < settings.least_agreement and count >= FEWEST_TO_CONDEMN else None
-
-
-def _directions(features: np.ndarray, centred: bool = True) -> np.ndarray:
-    features = features - features.mean(0) if centred else features
-    return features / (np.linalg.norm(features, axis=1, keepdims=True) + 1e-9)

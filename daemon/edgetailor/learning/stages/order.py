@@ -3,6 +3,7 @@
 from edgetailor.learning.stages.adjustment import adjust_logits
 from edgetailor.learning.stages.calibration import calibrate
 from edgetailor.learning.stages.contract import Stage
+from edgetailor.learning.stages.exits import calibrate_exits
 from edgetailor.learning.stages.labelling import label_pictures
 from edgetailor.learning.stages.rehearsal import rehearse
 from edgetailor.learning.stages.selection import select_backbone
@@ -17,4 +18,5 @@ STAGES: tuple[Stage, ...] = (
     take_steps,
     calibrate,
     adjust_logits,
+    calibrate_exits,
 )

@@ -18,6 +18,7 @@ from edgetailor_models.bundle import Weights, classifier_names
 from edgetailor_models.networks.linear import cross_entropy, fit_linear
 
 STEPS = 30
+FOLDS = 4
 LEARNED_PROBABILITY = 0.95
 FRAMES_FOR_HALF_FADE = 100
 
@@ -36,31 +37,42 @@ def take_steps(candidate: Candidate, round: Round) -> Candidate:
     shares = (targets * class_balance(targets.sum(0))).sum(1) * len(pictures) / max(1, len(targets))
     given, replayed = torch.from_numpy(classes_of(round.labelled)), torch.from_numpy(replay.labels)
     rows = torch.from_numpy(np.vstack([made, features, np.hstack(replay.features)]))
+    inputs = rows.split([each.shape[1] for each in replay.features], 1)
     # The more frames there are to learn from, the less of the old classifier's opinion is kept.
     kept = 1 - (1 - settings.least_kept) * len(features) / (len(features) + FRAMES_FOR_HALF_FADE)
 
-    heads: Weights = {}
-    for exit, inputs in enumerate(rows.split([each.shape[1] for each in replay.features], 1)):
+    def fit(exit: int, shares: Tensor) -> tuple[Tensor, Tensor]:
         weight, bias = (kept * torch.from_numpy(each) for each in model.classifier(candidate.heads, exit))
+        old, counts = inputs[exit] @ weight.T + bias, replayed.bincount(minlength=model.classes)
 
-        def loss(change: Tensor, old: Tensor = inputs @ weight.T + bias) -> Tensor:
+        def loss(change: Tensor) -> Tensor:
             camera, labelled, source = (old + change).split([len(targets), len(given), len(replayed)])
             return (
                 shares @ cross_entropy(camera, targets)
                 + settings.label_weight * forgiving_cross_entropy(labelled, given).sum()
-                + settings.replay_weight
-                * balanced_focal_loss(source, replayed, replayed.bincount(minlength=model.classes))
+                + settings.replay_weight * balanced_focal_loss(source, replayed, counts)
             )
 
-        model.spend(STEPS * (PASSES_WITH_GRADIENT - 1) * len(inputs) * weight.numel())
-        changes = fit_linear(inputs, model.classes, loss, settings.pull, STEPS)
-        fitted = ((old + change).numpy() for old, change in zip((weight, bias), changes, strict=True))
-        heads |= dict(zip(classifier_names(exit), fitted, strict=True))
+        model.spend(STEPS * (PASSES_WITH_GRADIENT - 1) * len(old) * weight.numel())
+        weight_change, bias_change = fit_linear(inputs[exit], model.classes, loss, settings.pull, STEPS)
+        return weight + weight_change, bias + bias_change
+
+    heads: Weights = {}
+    optimism, in_time = [], len(made) + np.argsort([picture.frame_id for picture in pictures])
+    for exit in model.exits:
+        weight, bias = fit(exit, shares)
+        heads |= dict(zip(classifier_names(exit), (weight.numpy(), bias.numpy()), strict=True))
+        if pictures and exit != model.exits[-1]:
+            logits = inputs[exit] @ weight.T + bias
+            for fold in map(torch.from_numpy, np.array_split(in_time, FOLDS)):
+                # Synthetic samples would carry the fold's pictures back in.
+                weight, bias = fit(exit, shares.index_fill(0, torch.cat([torch.arange(len(made)), fold]), 0))
+                logits[fold] -= inputs[exit][fold] @ weight.T + bias
+            optimism.append(logits[len(made) : len(targets)].numpy())
     counts = {"buffered": len(pictures), "labelled": len(given)}
     taught = [f"{count} {kind} frames" for kind, count in counts.items() if count]
-    return replace(
-        candidate, heads=heads, has_stepped=True, notes=(*candidate.notes, f"steps on {' and '.join(taught)}")
-    )
+    notes = (*candidate.notes, f"steps on {' and '.join(taught)}")
+    return replace(candidate, heads=heads, optimism=tuple(optimism), has_stepped=True, notes=notes)
 
 
 def _doubts_a_label(candidate: Candidate, round: Round) -> bool:

@@ -78,13 +78,14 @@ class Gateway:
         # Unless a user has set a target, senders that wait their turn get every frame answered in full.
         hurried = pipeline.controller.given.latency_ms is not None or self._waiting.has_backlog
         unanswered, jobs = self._take_batch(pipeline, started, hurried)
-        shrink_to = pipeline.spec.height if pipeline.spec.layout is Layout.RGB else 0
+        size = pipeline.spec.shape[:2] if pipeline.spec.layout is Layout.RGB else None
         try:
-            for position, result in pipeline.answer(jobs, time.perf_counter(), hurried) if jobs else ():
+            for position, result, send_whole in pipeline.answer(jobs, time.perf_counter(), hurried) if jobs else ():
                 if isinstance(result, Exception):
                     self._refuse(unanswered.pop(position), result)
                 else:
-                    unanswered.pop(position)(dict(zip(result._fields, result, strict=True), shrink_to=shrink_to))
+                    fields = zip(result._fields, result, strict=True)
+                    unanswered.pop(position)(dict(fields, size=size, send_whole=send_whole, shrink_to=0))
         except Exception as error:
             for respond in unanswered.values():
                 self._refuse(respond, error)
@@ -101,9 +102,9 @@ class Gateway:
         while self._waiting.frames and len(jobs) < LARGEST_BATCH and spent < allowed:
             camera, header, payload, arrived, deadline, respond = self._waiting.take(stale_before)
             try:
-                frame = decode_frame(header, payload, pipeline.spec)
+                frame, original = decode_frame(header, payload, pipeline.spec)
                 responds[len(jobs)] = respond
-                jobs.append(Job(frame, camera, arrived, deadline, header.get("captured")))
+                jobs.append(Job(frame, camera, arrived, deadline, header.get("captured"), original))
             except Exception as error:
                 self._refuse(respond, error)
             if self._waiting.frames:
