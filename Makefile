@@ -6,12 +6,11 @@ BIN := .venv/bin
 setup: .venv/.installed
 
 .venv/.installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -e ".[dev]"
+	$(PYTHON) deploy/environment.py .venv -e ".[dev]"
 	touch $@
 
 demo: setup
-	$(BIN)/edgetailor demo
+	$(BIN)/edgetailor demo $(if $(ENGINE),--engine $(ENGINE))
 
 test: setup
 	$(BIN)/pytest -n 2 --dist loadfile

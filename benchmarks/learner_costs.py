@@ -59,7 +59,7 @@ def day(bundle: Bundle, stream: Stream) -> None:
         taught.step(frame)
     weights, replay = taught.pipeline.registry.newest("replay").version.weights, start_replay(bundle, Method.FROZEN)
     cameras, registry, waits = [str(number) for number in range(CAMERAS)], replay.pipeline.registry, []
-    registry._engine.compile = lambda changes: registry.initial.stages  # nothing is served
+    registry._engine.compile = lambda changes: registry.initial.backbone.stages  # nothing is served
     with tempfile.TemporaryDirectory() as folder:
         checkpointer = Checkpointer(store := CheckpointStore(Path(folder)), replay.exchange, State())
         checkpointer.restore()

@@ -10,9 +10,9 @@ import numpy as np
 
 from edgetailor_models.bundle import Bundle
 from edgetailor_models.data.folders import scoring_folder, training_files
-from edgetailor_models.data.reading import read_folder
 from edgetailor_models.data.labelled import Labelled
 from edgetailor_models.data.preprocess import Framing, InputSpec
+from edgetailor_models.data.reading import read_folder
 from edgetailor_models.export.calibration import RATES, exit_shares, exits_taken, thresholds_for
 from edgetailor_models.export.graphs import stage_costs
 from edgetailor_models.networks.architectures import network_of, usual_size

@@ -1,4 +1,4 @@
-"""The model that `train` makes from photos, with learning on, beside peers that run MobileNetV3 on their best engine."""
+"""The default model for photos, with learning on, beside peers that run MobileNetV3 on their best engine."""
 
 import argparse
 import tempfile
@@ -15,7 +15,7 @@ from edgetailor_client import Client
 from edgetailor_models.bundle import Bundle
 from edgetailor_models.export.graphs import export_whole
 from edgetailor_models.networks.architectures import network_of
-from edgetailor_models.networks.checkpoints import pretrained_network
+from edgetailor_models.networks.pretrained import pretrained_network
 from peers import PROCESSES, Connect, connect_edgetailor, on_best_engine, start_hub, start_mosec
 from round_trip import one_of_several, race
 from tables import print_markdown

@@ -23,7 +23,6 @@ from edgetailor_models.runtime.allocator import keep_freed_memory
 from edgetailor_models.runtime.scores import Scores, score
 
 LABELLED_SHARE = 0.01
-DECISIONS_EVERY = 50
 
 
 @dataclass(frozen=True)
@@ -128,7 +127,7 @@ def run_trial(trial: Trial) -> Outcome:
     stream = read_stream(trial.stream, manifest.classes)
     replay = start_replay(bundle, trial.method, trial.fps, trial.without, trial.settings)
     chosen, slips, offsets = np.random.default_rng(0).random((3, len(stream.images)))
-    results, listed, decisions = [], [], {}
+    results, listed = [], []
     for index, frame in enumerate(stream.images):
         results.append(replay.step(frame))
         listed.append(bool(replay.exchange.problems()))
@@ -136,8 +135,6 @@ def run_trial(trial: Trial) -> Outcome:
             slip = 1 + int(offsets[index] * (len(manifest.classes) - 1)) if slips[index] < trial.wrong_labels else 0
             label = manifest.classes[(stream.labels[index] + slip) % len(manifest.classes)]
             replay.correct(results[-1].frame_id, label)
-        if index % DECISIONS_EVERY == 0 or index == len(stream.images) - 1:
-            decisions |= {id(each): each for each in replay.status()["learner"]["events"]}
     answers = columns(results)
     return Outcome(
         {name: answers[name] for name in ("class_id", "steady_class_id", "unknown", "confidence", "model_version")},
@@ -146,7 +143,7 @@ def run_trial(trial: Trial) -> Outcome:
         np.take([stage.macs for stage in manifest.stages], answers["exit"] - 1),
         np.array(listed),
         replay.status()["learner"]["macs"] / manifest.full_macs / len(results),
-        list(decisions.values()),
+        replay.decisions,
     )
 
 

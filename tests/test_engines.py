@@ -21,8 +21,8 @@ def logits_of(stages, images):
     return np.array([stage(carry)[0] for stage in stages])
 
 
-def verdicts(stages, images, thresholds, terms=None):
-    found = run_cascade(stages, images, thresholds, terms or [Terms()] * len(images), [0.001] * 3)
+def verdicts(stages, images, thresholds, **terms):
+    found = run_cascade(stages, images, [Terms(thresholds, **terms)] * len(images), [0.001] * 3)
     return sorted(found, key=lambda verdict: verdict.position)
 
 
@@ -80,8 +80,8 @@ def test_a_batch_shrinks_and_gives_each_frame_the_answer_it_gets_alone(engine, b
 
 def test_later_stages_run_only_for_a_frame_that_is_unsure_and_has_time(bundle, field):
     stages, image = [OnnxEngine(bundle).compile({})[0], None, None], bundle.manifest.input.normalise(field.images[:1])
-    assert not verdicts(stages, image, [0.2, 0, 0], [Terms(deadline=0)])[0].cut_short
-    assert verdicts(stages, image, [NEVER, 0, 0], [Terms(deadline=0)])[0].cut_short
+    assert not verdicts(stages, image, [0.2, 0, 0], deadline=0)[0].cut_short
+    assert verdicts(stages, image, [NEVER, 0, 0], deadline=0)[0].cut_short
     with pytest.raises(TypeError):
         verdicts(stages, image, [NEVER, 0, 0])
 
@@ -89,7 +89,7 @@ def test_later_stages_run_only_for_a_frame_that_is_unsure_and_has_time(bundle, f
 @pytest.mark.parametrize("rarity, exit", [([1, 1], 0), ([1, 9], 1), ([9, 1], 0)])
 def test_a_frame_that_may_be_of_a_rare_class_goes_deeper(rarity, exit):
     stages = [lambda carry: (np.log([[0.8, 0.2]]), np.zeros((1, 1)))] * 2
-    assert verdicts(stages, np.zeros(1), [0.7, 0], [Terms(rarity=np.array(rarity))])[0].exit == exit
+    assert verdicts(stages, np.zeros(1), [0.7, 0], rarity=np.array(rarity))[0].exit == exit
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")

@@ -14,8 +14,8 @@ from edgetailor_client import BadMessage, EdgetailorError
 from edgetailor_client.errors import StaleShrink
 from edgetailor_client.frames import as_array_or_file, encode_frame
 from edgetailor_client.protocol import pack_error, pack_reply, pack_request, result_of, unpack
-from edgetailor_models.data.reading import read_folder
 from edgetailor_models.data.preprocess import Framing
+from edgetailor_models.data.reading import read_folder
 from support import encoded
 
 FRAMING = Framing.rgb(32)
@@ -39,8 +39,8 @@ values = st.recursive(
 
 
 def received(frame, colour="rgb", shrink_to=0):
-    fields, payload = encode_frame(*as_array_or_file(frame, colour), shrink_to)
-    return decode_frame(unpack(pack_request(1, "classify", fields)), payload, FRAMING)
+    fields, payload = encode_frame(*as_array_or_file(frame, colour), (shrink_to, shrink_to) if shrink_to else None)
+    return decode_frame(unpack(pack_request(1, "classify", fields)), payload, FRAMING)[0]
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_any_header_is_a_map_or_a_typed_error(data):
 )
 def test_any_frame_is_decoded_or_a_typed_error(layout, shape, dtype, payload):
     try:
-        frame = decode_frame({"format": layout, "shape": shape, "dtype": dtype}, payload, FRAMING)
+        frame = decode_frame({"format": layout, "shape": shape, "dtype": dtype}, payload, FRAMING)[0]
     except EdgetailorError as error:
         assert error.code in ("bad_message", "bad_frame", "undecodable_image", "too_large")
     else:

@@ -52,7 +52,7 @@ def folder(tmp_path_factory):
 def trained(folder, tmp_path_factory):
     out = tmp_path_factory.mktemp("trained") / "bundle"
     outcome = edgetailor("train", folder, "--out", out)
-    assert "on 8 held-out images" in outcome.stdout and "rough figure" in outcome.stdout, outcome
+    assert "of which there are 8," in outcome.stdout and "rough figure" in outcome.stdout, outcome
     return Bundle.open(out)
 
 

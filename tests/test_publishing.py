@@ -64,7 +64,7 @@ def test_a_video_runs_through_publish(frozen, digits, video):
 
 
 def test_a_slow_reader_gets_the_newest_frame(video):
-    shots = Newest(Source(str(video)), lambda trouble: None)
+    shots = Newest(Source(str(video), print), lambda trouble: None)
     next(shots)
     eventually(lambda: shots._ending)
     assert [shot.name for shot in shots] == [pytest.approx(39 / 25)]

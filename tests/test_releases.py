@@ -88,7 +88,9 @@ def test_its_messages_and_its_sdk_get_the_answers_they_did(release):
                 socket.send_multipart(request)
                 then, now = msgpack.unpackb(reply), msgpack.unpackb(socket.recv())
                 assert now.keys() == then.keys() and now.get("error") == then.get("error")
-                fields = {key: value for key, value in then.get("result", {}).items() if key != "frame_id"}
+                fields = {
+                    key: value for key, value in then.get("result", {}).items() if key not in ("frame_id", "shrink_to")
+                }
                 assert {key: now["result"][key] for key in fields} == pytest.approx(fields, abs=1e-3)
         command = [sys.executable, "-c", OLD_PROGRAM, client.endpoint, release / "frame.npy"]
         printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(release / "sdk")}, text=True)

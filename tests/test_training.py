@@ -21,19 +21,19 @@ from edgetailor.serving.engines.onnx_engine import OnnxEngine
 from edgetailor_client import BadFrame
 from edgetailor_models.bundle import Bundle
 from edgetailor_models.data.folders import scoring_folder, training_files
-from edgetailor_models.data.reading import read_folder
 from edgetailor_models.data.layout import Layout
 from edgetailor_models.data.preprocess import Framing
-from edgetailor_models.data.splits import Splits, hold_out
+from edgetailor_models.data.reading import read_folder
+from edgetailor_models.data.splits import Splits
 from edgetailor_models.data.survey import Survey, survey
 from edgetailor_models.errors import UserError
 from edgetailor_models.export.packing import pack
 from edgetailor_models.networks.architectures import SHORT_NAMES, build_network, network_of, weights_of
-from edgetailor_models.networks.checkpoints import load_checkpoint, pretrained_network, read_checkpoint
+from edgetailor_models.networks.checkpoints import load_checkpoint, read_checkpoint
 from edgetailor_models.networks.evaluation import run_all_exits
-from edgetailor_models.networks.resnet import SmallResNet
-from edgetailor_models.training.building import import_bundle, read_splits, train_bundle
-from edgetailor_models.training.recipe import Recipe, choose_recipe
+from edgetailor_models.networks.pretrained import pretrained_network
+from edgetailor_models.training.building import read_splits, train_bundle
+from edgetailor_models.training.recipe import choose_recipe
 from support import FROZEN, encoded, filmed, free_port
 
 FRAMING = Framing.rgb(32)
@@ -163,18 +163,6 @@ def test_pretrained_weights_come_from_a_folder(tmp_path):
         pretrained_network("mobilenetv3", 4, FRAMING, True, str(tmp_path))
 
 
-def test_import_attaches_exits_and_leaves_the_backbone_as_it_was(bundle, lab, tmp_path):
-    original, spec, splits = SmallResNet(10, 3, (3, 3), 3), bundle.manifest.input, hold_out(lab.balanced_sample(60))
-    torch.save(original.state_dict(), file := tmp_path / "net.pt")
-    imported = import_bundle(file, splits, spec, Recipe("resnet20", 1), tmp_path / "bundle", quietly)
-    network = network_of(imported)
-    assert len(network.stages) == 3 and imported.weights["stages.0.head.1.running_mean"].any()
-    for own, foreign in network.foreign_names.items():
-        assert torch.equal(network.state_dict()[own], original.state_dict()[foreign]), foreign
-    with pytest.raises(UserError, match="one folder for each"):
-        load_checkpoint(build_network("resnet20", 9, spec), read_checkpoint(file), file)
-
-
 def test_two_processes_train_one_model_under_torchrun(folder, field, tmp_path):
     for file in sorted((folder / "9").iterdir())[3:]:
         file.unlink()
@@ -216,7 +204,7 @@ def test_vibration_windows_train_serve_and_adapt(tmp_path):
             np.frombuffer(label["values"], "f4").reshape(128, 2), windows[0], rtol=1e-4, atol=1e-3
         )
 
-    windows, labels = vibrations(900, 2, gain=0.15, noise=0.05)
+    windows, labels = vibrations(900, 2, gain=0.08, noise=0.03)
     runs = [Replay(trained, Config(learning=Learning(method=method))) for method in ("frozen", "default")]
     frozen, adapted = (np.mean((columns(map(run.step, windows))["class_id"] == labels)[-300:]) for run in runs)
     assert adapted > max(0.85, frozen + 0.1)

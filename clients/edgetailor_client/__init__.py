@@ -17,7 +17,7 @@ from edgetailor_client.errors import (
     UnsupportedVersion,
 )
 from edgetailor_client.feed import Feed
-from edgetailor_client.protocol import Notice, Result
+from edgetailor_client.protocol import Event, Notice, Result
 
 __all__ = [
     "BadFrame",
@@ -25,6 +25,7 @@ __all__ = [
     "Client",
     "Dropped",
     "EdgetailorError",
+    "Event",
     "Feed",
     "Forbidden",
     "FrameExpired",

@@ -5,13 +5,15 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from edgetailor_client.async_channel import AsyncChannel
 from edgetailor_client.core import Core, Question
-from edgetailor_client.errors import StaleShrink
+from edgetailor_client.errors import Refused, StaleShrink, Timeout
+from edgetailor_client.events import EventQuery
 from edgetailor_client.feed import RESUBSCRIBE_SECONDS
-from edgetailor_client.protocol import Message, Notice, Result
+from edgetailor_client.protocol import Event, Message, Notice, Result
 
 if TYPE_CHECKING:
     from edgetailor_client.frames import Colour, Frame
@@ -35,8 +37,18 @@ class AsyncClient(Core[AsyncChannel]):
         question = Question(frame, camera, colour, captured, deadline_ms)
         return self._ask(question, *self._message(question, detach=True))
 
-    async def correct(self, frame_id: int, label: str) -> None:
-        await self.command("correct", frame_id=int(frame_id), label=label)
+    async def correct(self, frame_id: int, label: str, *, new: bool = False) -> None:
+        await self.command("correct", frame_id=int(frame_id), label=label, new=bool(new))
+
+    async def events(
+        self, camera: str | None = None, label: str | None = None, since: float | None = None, *, follow: bool = False
+    ) -> AsyncIterator[Event]:
+        query = EventQuery(camera, label, since, follow)
+        while query.fields:
+            await asyncio.sleep(query.pause)
+            with suppress(*[Timeout, Refused] * query.is_following):
+                for event in query.take(await self.command("events", **query.fields)):
+                    yield event
 
     async def status(self) -> Message:
         return await self.command("status")

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from edgetailor_client.channel import Channel
 from edgetailor_client.core import Core, Question
-from edgetailor_client.errors import EdgetailorError, Forbidden, StaleShrink, Timeout
+from edgetailor_client.errors import EdgetailorError, Forbidden, Refused, StaleShrink, Timeout
+from edgetailor_client.events import EventQuery
 from edgetailor_client.feed import Feed
-from edgetailor_client.protocol import Message, Result
+from edgetailor_client.protocol import Event, Message, Result
 
 if TYPE_CHECKING:
     from edgetailor_client.frames import Colour, Frame
@@ -102,17 +105,34 @@ class Client(Core[Channel]):
                 yield _settle(in_flight.popleft())
         yield from map(_settle, in_flight)
 
-    def correct(self, frame_id: int, label: str) -> None:
-        """Give the true class of a recent frame. Returns once that is on the daemon's disk."""
-        self.command("correct", frame_id=int(frame_id), label=label)
+    def correct(self, frame_id: int, label: str, *, new: bool = False) -> None:
+        """Give the true class of a recent frame, or of an event. Returns once that is on the daemon's disk.
+
+        With `new`, it may be a class that the model lacks, and the model learns it.
+        """
+        self.command("correct", frame_id=int(frame_id), label=label, new=bool(new))
+
+    def events(
+        self, camera: str | None = None, label: str | None = None, since: float | None = None, *, follow: bool = False
+    ) -> Iterator[Event]:
+        """The stored events, oldest first. With `follow`, then each as it begins, ends or is corrected, for ever."""
+        query = EventQuery(camera, label, since, follow)
+        return self._rest_of(query, query.take(self.command("events", **query.fields or {})))
+
+    def _rest_of(self, query: EventQuery, first: list[Event]) -> Iterator[Event]:
+        yield from first
+        while query.fields:
+            time.sleep(query.pause)
+            with suppress(*[Timeout, Refused] * query.is_following):  # it outlives a restart of the daemon
+                yield from query.take(self.command("events", **query.fields))
 
     def status(self) -> Message:
         return self.command("status")
 
-    def command(self, op: str, **fields: Any) -> Message:
+    def command(self, op: str, payload: bytes | None = None, **fields: Any) -> Message:
         """Any operation of the control socket, such as `command("rollback", camera="gate")`."""
         channel = self._channel(self._operators_endpoint())
-        return channel.wait(channel.send(op, fields))
+        return channel.wait(channel.send(op, fields, payload))
 
     def subscribe(self, camera: str | None = None, *, changes: bool = False, rare: bool = False) -> Feed:
         """Results from now on, whoever sends the frames. With `changes` or `rare`, only those."""

@@ -7,17 +7,16 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from pillow_heif import register_heif_opener
 from PIL import Image, ImageFile, ImageOps
+from pillow_heif import register_heif_opener
 
 from edgetailor_client.errors import TooLarge, UndecodableImage
 from edgetailor_client.protocol import MAX_PIXELS
 from edgetailor_client.shrinking import LEAST_BOX_RATIO, Size
 
 FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
-SUFFIXES = set(
-    ".jpg .jpeg .jpe .jfif .mpo .png .webp .heic .heif .hif .avif .tif .tiff .bmp .gif .ppm .pgm .jp2".split()
-)  # noqa: SIM905
+SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".heic", ".heif", ".hif", ".avif"}
+SUFFIXES |= {".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm", ".jp2"}
 # These can't be read. They are listed so that such a file is named, and not passed over.
 UNREADABLE_SUFFIXES = {".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".svg", ".psd"}
 MAX_SIDE = 65536

@@ -45,6 +45,24 @@ class Notice(NamedTuple):
     missed: int  # notices lost before this one, because the subscriber fell behind
 
 
+class Event(NamedTuple):
+    """A stay of one label on one camera."""
+
+    id: int
+    camera: str
+    label: str
+    start: float  # Unix time
+    end: float | None  # None while it goes on
+    confidence: float
+    model_version: int
+    snapshot: str | None  # a path on the daemon's machine
+    answered: str  # the model's own label, which differs once an operator has corrected it
+
+    @classmethod
+    def of(cls, fields: Message) -> "Event":
+        return cls._make(map(fields.get, cls._fields))
+
+
 def pack_request(request_id: int, op: str, fields: Message) -> bytes:
     return msgpack.packb({"v": VERSION, "id": request_id, "op": op, **fields})
 

@@ -2,24 +2,29 @@
 
 import sys
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
 
-from edgetailor.method import Method
+from edgetailor.method import EngineName, Method
 from edgetailor_client.endpoints import own_endpoint
 from edgetailor_models.errors import UserError, first_problem
+
+if TYPE_CHECKING:
+    from edgetailor_models.bundle import Manifest
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
 
-EngineName = Literal["auto", "int8", "float32", "torch", "cuda"]
+Secret = Annotated[SecretStr, Field(strict=False)]
+Topic = Annotated[str, Field(pattern=r"^[\w-]+(/[\w-]+)*$")]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False, hide_input_in_errors=True)
 
 
 class Serving(Section):
@@ -47,6 +52,8 @@ class Budget(Section):
 class State(Section):
     keep_frames: bool = True
     max_labels_mb: float = Field(default=1000.0, gt=0)
+    max_events_mb: float = Field(default=1000.0, ge=1)
+    keep_events_days: float = Field(default=30.0, gt=0)
     max_write_mb_per_hour: float = Field(default=100.0, gt=0)
 
 
@@ -66,6 +73,47 @@ class Telemetry(Section):
     sysfs: str = "/sys"
 
 
+class Mqtt(Section):
+    host: str = ""
+    port: int | None = Field(default=None, ge=1, le=65535)
+    username: str | None = None
+    password: Secret = SecretStr("")
+    tls: bool = False
+    ca_file: str | None = None
+    certificate_file: str | None = None
+    key_file: str | None = None
+    topic: Topic = "edgetailor"
+    snapshots: bool = True
+    discovery: bool = True
+    discovery_prefix: Topic = "homeassistant"
+
+    @property
+    def uses_tls(self) -> bool:
+        return bool(self.tls or self.ca_file or self.certificate_file)
+
+    @field_validator("host")
+    @classmethod
+    def _is_bare(cls, host: str) -> str:
+        if set(host) & set("/@ ") or host.count(":") == 1:
+            raise ValueError("give only the broker's name or address here; port and username have their own settings")
+        return host
+
+
+class Webhook(Section):
+    url: Secret = SecretStr("")
+    headers: dict[str, Secret] = {}
+    labels: list[str] = []
+    snapshots: bool = False
+
+    @field_validator("url")
+    @classmethod
+    def _is_http(cls, url: SecretStr) -> SecretStr:
+        parts = urlsplit(url.get_secret_value())
+        if url and (parts.scheme not in ("http", "https") or not parts.hostname or parts.username):
+            raise ValueError("write it as http://HOST/PATH or https://HOST/PATH, and put any login under headers")
+        return url
+
+
 class Config(Section):
     serving: Serving = Field(default_factory=Serving)
     learning: Learning = Learning()
@@ -73,6 +121,15 @@ class Config(Section):
     state: State = State()
     access: Access = Access()
     telemetry: Telemetry = Telemetry()
+    mqtt: Mqtt = Mqtt()
+    webhook: Webhook = Webhook()
+
+    def suited_to(self, manifest: "Manifest") -> "Config":
+        """A bundle with no source images has nothing to adapt from."""
+        if manifest.is_opaque and self.learning.method is Method.PAPER:
+            raise UserError("the paper method changes a network's weights, which an ONNX model hides; use the default")
+        frozen = self.learning.model_copy(update={"method": Method.FROZEN})
+        return self if manifest.has_samples else self.model_copy(update={"learning": frozen})
 
 
 def load_config(file: Path | None, **overrides: dict[str, Any]) -> Config:

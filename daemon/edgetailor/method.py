@@ -1,4 +1,7 @@
 from enum import Enum
+from typing import Literal
+
+EngineName = Literal["auto", "cpu", "int8", "float32", "torch", "cuda"]
 
 
 class Method(str, Enum):

@@ -14,26 +14,27 @@ fail() { echo "install.sh: $*" >&2; exit 1; }
 add_user() { id "$1" >/dev/null 2>&1 || useradd --system --user-group --no-create-home --shell /usr/sbin/nologin "$1"; }
 join() { user=$1; shift; for group; do if getent group "$group" >/dev/null; then usermod -aG "$group" "$user"; fi; done; }
 
+# Nothing changes until all of this has passed. -s hides root's own packages, which the service could not see.
 [ "$(id -u)" = 0 ] || fail "run this with sudo"
 bundle=${1:-}
-[ "$bundle" = --client ] || [ -z "$bundle" ] || [ -f "$bundle/manifest.json" ] || fail "$bundle is not a bundle"
 "$python" -c 'import ensurepip' 2>/dev/null || fail "run: apt install python3-venv"
+[ -d /etc/systemd/system ] || fail "this machine has no systemd"
+if [ "$bundle" != --client ]; then
+    if "$python" -s -c 'import torch' 2>/dev/null; then export SYSTEM_TORCH=1; fi
+    PYTHONNOUSERSITE=1 "$python" "$clone/deploy/environment.py" --check || exit 1
+fi
+if [ "$bundle" != --client ] && [ -n "$bundle" ]; then
+    [ -f "$bundle/manifest.json" ] || fail "$bundle is not a bundle"
+    "$python" -c 'import json, sys; [print(v, "", k) for k, v in json.load(sys.stdin)["sha256"].items()]' \
+        <"$bundle/manifest.json" 2>/dev/null | (cd "$bundle" && sha256sum --check --status) || fail "$bundle is damaged"
+fi
 
-# The environment sees the board's own builds, and they are pinned so that pip can't put others in front of them.
-pins=$(mktemp)
-trap 'rm -f "$pins"' EXIT
-if [ "$bundle" != --client ] && "$python" -s -c 'import torch' 2>/dev/null; then
-    "$python" -m venv --system-site-packages "$venv"
-    "$python" -s - >"$pins" <<'PYTHON'
-from importlib.metadata import distributions
-own = {"torch", "torchvision", "numpy", "onnxruntime-gpu"}
-found = {each.name.lower(): each.version for each in reversed(list(distributions())) if each.name}
-print("\n".join(f"{name}=={version}" for name, version in found.items() if name in own))
-PYTHON
-elif [ "$bundle" != --client ] && [ -e /etc/nv_tegra_release ]; then
-    fail "$python has no torch; install the torch and torchvision made for this JetPack, for all users, then repeat"
-else
+# The packages come next, since a download may fail. There is no user and no unit until they are in.
+if [ "$bundle" = --client ]; then
     "$python" -m venv "$venv"
+    "$venv/bin/pip" install "$clone/clients"
+else
+    PYTHONNOUSERSITE=1 "$python" "$clone/deploy/environment.py" "$venv" "$clone"
 fi
 
 add_user edgetailor-cameras
@@ -42,22 +43,18 @@ install -d "$etc"
 install -d -m 750 -g edgetailor-cameras "$etc/cameras"
 install -m 644 "$here/edgetailor-publish@.service" /etc/systemd/system/
 
-if [ "$bundle" = --client ]; then
-    "$venv/bin/pip" install "$clone/clients"
-else
-    "$venv/bin/pip" install --constraint "$pins" "$clone"
+if [ "$bundle" != --client ]; then
     ln -sf "$venv/bin/edgetailor" /usr/local/bin/edgetailor
     add_user edgetailor
     join edgetailor edgetailor-cameras video render jtop
     install -d -m 2750 -g edgetailor "$etc/keys"
     install -d -m 700 -o edgetailor -g edgetailor /var/lib/edgetailor
-    [ -e "$etc/config.toml" ] || install -m 644 "$here/config.toml" "$etc/"
+    [ -e "$etc/config.toml" ] || install -m 640 "$here/config.toml" "$etc/"
+    chgrp edgetailor "$etc/config.toml" && chmod 640 "$etc/config.toml"  # it may hold a broker's password
     install -m 644 "$here/edgetailor.service" /etc/systemd/system/
     if [ -n "$bundle" ]; then
         # A folder of its own, so that the link moves in one step, and earlier bundles stay.
         copy=$etc/bundles/$(sha256sum <"$bundle/manifest.json" | cut -c1-12)
-        "$venv/bin/python" -c 'import sys, pathlib, edgetailor_models.bundle as b; b.Bundle.open(pathlib.Path(sys.argv[1]))' \
-            "$bundle" 2>/dev/null || fail "$bundle is damaged; see: edgetailor doctor $bundle"
         install -d -m 750 -g edgetailor "$etc/bundles" "$copy"
         [ "$(realpath "$bundle")" = "$copy" ] || install -m 640 -g edgetailor "$bundle"/* "$copy/"
         ln -sfn "$copy" "$etc/bundle"

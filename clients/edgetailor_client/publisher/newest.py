@@ -1,5 +1,6 @@
 """Reads a source in a thread, and keeps only its newest frame."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -7,13 +8,15 @@ from collections.abc import Callable, Iterator
 from edgetailor_client.publisher.sources import Shot, Source, SourceError
 
 RETRY_SECONDS = (0.25, 5.0)
+POLL_SECONDS = 1.0
 
 
 class Newest:
     """A live source is opened again whenever it fails, for as long as it takes."""
 
-    def __init__(self, source: Source, report: Callable[[str | None], None]) -> None:
-        self._source, self._report = source, report
+    def __init__(self, source: Source, report: Callable[[str | None], None], fps: float = math.inf) -> None:
+        """`fps` is how often to ask a camera that gives one picture a request."""
+        self._source, self._report, self._poll_seconds = source, report, 1 / fps or POLL_SECONDS
         self._changed = threading.Condition()
         self._shot: Shot | None = None
         self._ending: BaseException | None = None
@@ -40,19 +43,24 @@ class Newest:
             self._ending = ending
             self._changed.notify()
 
-    def _play(self) -> None:
+    def _play(self) -> int:
+        count = 0
         for shot in self._source.shots(paced=True):
+            count += 1
             self._report(None)
             with self._changed:
                 self._shot = shot
                 self._changed.notify()
+        return count
 
     def _follow(self) -> None:
         pause = RETRY_SECONDS[0]
         while True:
             started = time.monotonic()
             try:
-                self._play()
+                if self._play() == 1:
+                    time.sleep(max(0.0, started + self._poll_seconds - time.monotonic()))
+                    continue
                 self._report(f"{self._source.name} ended; trying again")
             except SourceError as error:
                 self._report(f"{error}; trying again")

@@ -1,26 +1,30 @@
 """Where frames come from. Each is decoded only as far as it must be, until it is chosen to be sent."""
 
-import io
 import re
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import av
 import numpy as np
-from PIL import Image, ImageOps
 
-from edgetailor_client.frames import EXAMPLE_SUFFIXES, is_hidden, pixels_of
+from edgetailor_client.pictures import is_example, is_hidden, natural_key
+from edgetailor_client.publisher.video import timed_frames, upright_pixels
 
 SILENCE_SECONDS = 10.0
-STILLS = EXAMPLE_SUFFIXES - {".gif"}  # given alone, a GIF is a video
+ANIMATIONS = (".gif", ".mjpeg", ".mjpg")  # these begin as a picture does, but given alone they are videos
+VIDEOS = (".mp4", ".mov", ".mkv", ".avi", ".ts", ".h264", ".h265", ".webm", ".m4v")
+# Cameras write titles in any encoding. PyAV refused those that are not UTF-8, for as long as it had this switch.
+LENIENCE: dict[str, Any] = {"metadata_errors": "ignore"} if "metadata_errors" in (av.open.__doc__ or "") else {}
 CSI_PIPELINE = (
     "gst-launch-1.0 -q nvarguscamerasrc sensor-id={} ! video/x-raw(memory:NVMM),width=1280,height=720 "
-    "! nvvidconv ! video/x-raw,format=I420 ! y4menc ! fdsink"
+    "! nvvidconv ! video/x-raw,format=I420 ! y4menc ! fdsink fd={}"
 )
 
 
@@ -35,68 +39,86 @@ class Shot(NamedTuple):
 
 
 class Source:
-    def __init__(self, address: str) -> None:
-        self._address = f"/dev/video{address}" if address.isdigit() and not Path(address).exists() else address
+    def __init__(self, address: str, say: Callable[[str], None]) -> None:
+        """`say` is told of whatever is skipped."""
+        path, self._say = Path(address), say
+        self.is_live = (
+            "://" in address or address.startswith(("/dev/", "csi:")) or (address.isdigit() and not path.exists())
+        )
+        self._address = f"/dev/video{address}" if self.is_live and address.isdigit() else address
         self.name = without_secrets(self._address)
-        self.is_live = "://" in address or self._address.startswith(("/dev/", "csi:"))
-        self.is_folder = not self.is_live and (Path(address).is_dir() or Path(address).suffix.lower() in STILLS)
-        if not self.is_live and not Path(address).exists():
+        if not self.is_live and not path.exists():
             raise SourceError(f"{self.name} does not exist; give a camera, an rtsp:// address, a video or a folder")
+        is_still = not self.is_live and path.is_file() and path.suffix.lower() not in ANIMATIONS and is_example(path)
+        self.is_folder = is_still or (not self.is_live and path.is_dir())
 
     def shots(self, paced: bool) -> Iterator[Shot]:
-        """With `paced`, a video file plays at its own speed."""
-        return self._files() if self.is_folder else self._video(paced and not self.is_live)
+        """With `paced`, a video file plays at its own speed. Either way, its frames are timed as if it did."""
+        if self.is_folder:
+            return (Shot(str(file), time.time(), partial(_read_still, file)) for file in self.files())
+        return self._video(paced and not self.is_live)
 
-    def _files(self) -> Iterator[Shot]:
+    def files(self) -> list[Path]:
         root = Path(self._address)
-        found = sorted(root.rglob("*")) if root.is_dir() else [root]
-        files = [
-            file
-            for file in found
-            if file.suffix.lower() in EXAMPLE_SUFFIXES and not any(map(is_hidden, file.relative_to(root).parts))
-        ]
-        if not files:
+        found = [file for file in root.rglob("*") if not any(map(is_hidden, file.relative_to(root).parts))]
+        files = sorted(filter(is_example, found), key=lambda file: list(map(natural_key, file.parts)))
+        if videos := sorted(file for file in found if file.suffix.lower() in VIDEOS):
+            self._say(f"skipping {len(videos):,} videos, such as {videos[0]}; give each as a source of its own")
+        if not files and root.is_dir():
             raise SourceError(f"{self.name} holds no images")
-        return (Shot(str(file), time.time(), partial(_read_still, file)) for file in files)
+        return files or [root]
 
     def _video(self, paced: bool) -> Iterator[Shot]:
         try:
             with ExitStack() as stack:
-                container = stack.enter_context(av.open(**self._opening(stack), timeout=SILENCE_SECONDS))
+                container = stack.enter_context(av.open(**self._opening(stack), timeout=SILENCE_SECONDS, **LENIENCE))
                 if not container.streams.video:
                     raise SourceError(f"{self.name} has no video")
-                stream, start = container.streams.video[0], None
-                if not self.is_live:
-                    stream.thread_type = "AUTO"  # it holds frames back, which a live source can't afford
-                for packet in container.demux(stream):
-                    with suppress(av.InvalidDataError):  # one spoilt packet doesn't end a video
-                        for frame in packet.decode():
-                            seconds = frame.time or 0.0
-                            start = time.monotonic() - seconds if start is None else start
-                            if paced:
-                                time.sleep(max(0.0, start + seconds - time.monotonic()))
-                            yield Shot(round(seconds, 3), time.time(), partial(_upright_pixels, frame))
+                began, start = time.time(), None
+                for seconds, frame in timed_frames(
+                    container, self.is_live, lambda news: self._say(f"{self.name} {news}")
+                ):
+                    start = start or time.monotonic()
+                    if paced:
+                        time.sleep(max(0.0, start + seconds - time.monotonic()))
+                    captured = time.time() if self.is_live else began + seconds
+                    yield Shot(round(seconds, 3), captured, partial(upright_pixels, frame))
                 if start is None:
                     raise SourceError(f"{self.name} gave no frame")
         except (av.FFmpegError, OSError) as error:
             # The error's own text quotes the address.
-            raise SourceError(f"cannot read {self.name} ({error.strerror})") from None
+            raise SourceError(f"cannot read {self.name} ({error.strerror or 'it fell silent'})") from None
 
     def _opening(self, stack: ExitStack) -> dict[str, Any]:
         address = self._address
         if address.startswith("csi:"):
             if not (number := address.removeprefix("csi:").strip("/")).isdigit():
                 raise SourceError("write a CSI camera as csi:0")
-            camera = stack.enter_context(
-                subprocess.Popen(CSI_PIPELINE.format(number).split(), stdout=subprocess.PIPE, bufsize=0)
-            )
+            # Argus prints on stdout, so the video needs a way of its own. Unlike a pipe, a socket can time out.
+            ours, theirs = map(stack.enter_context, socket.socketpair())
+            command = CSI_PIPELINE.format(number, theirs.fileno()).split()
+            camera = stack.enter_context(subprocess.Popen(command, stdout=2, pass_fds=[theirs.fileno()]))
             stack.callback(camera.kill)
-            return {"file": camera.stdout, "format": "yuv4mpegpipe"}
+            theirs.close()
+            ours.settimeout(SILENCE_SECONDS)
+            return {"file": stack.enter_context(ours.makefile("rb", buffering=0)), "format": "yuv4mpegpipe"}
         if address.startswith("/dev/"):
             return {"file": address, "format": "v4l2"}
         if self.is_live:
-            return {"file": address, "options": {"rtsp_transport": "tcp", "analyzeduration": "500000"}}
+            options = {"rtsp_transport": "tcp", "analyzeduration": "500000", "pattern_type": "none"}
+            return {"file": with_login_encoded(address), "options": options}
         return {"file": str(Path(address).absolute())}
+
+
+def with_login_encoded(address: str) -> str:
+    """People paste a password as it is. With a # or a / in it, FFmpeg would take the login for the host."""
+    scheme, _, rest = address.partition("://")
+    login, at, place = rest.rpartition("@")
+    if not at or (re.match(r"[^:/?#]*(:\d*)?[/?]", login) and "#" not in login):  # the @ is in the path
+        return address
+    user, colon, password = login.partition(":")
+    user, password = (quote(re.sub("%(?![0-9A-Fa-f]{2})", "%25", each), safe="%") for each in (user, password))
+    return f"{scheme}://{user}{colon}{password}@{place}"
 
 
 def without_secrets(address: str) -> str:
@@ -109,17 +131,5 @@ def without_secrets(address: str) -> str:
     return f"{scheme}://{'...' if set(login) & set('/?#') else re.split('[/?#]', place)[0]}"
 
 
-def _upright_pixels(frame: Any) -> np.ndarray:
-    return np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-
-
 def _read_still(file: Path) -> np.ndarray | bytes:
-    if file.suffix.lower() == ".npy":
-        return np.load(file)
-    content = file.read_bytes()
-    return content if file.suffix.lower() in (".jpg", ".jpeg", ".png") else pixels_of_file(content)
-
-
-def pixels_of_file(content: bytes) -> np.ndarray:
-    with Image.open(io.BytesIO(content)) as image:
-        return pixels_of(ImageOps.exif_transpose(image))
+    return np.load(file) if file.suffix.lower() == ".npy" else file.read_bytes()

@@ -1,3 +1,4 @@
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -5,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Option
 
+from edgetailor.cli.options import EngineChoice
 from edgetailor.cli.output import millions, print_table, say, shares
 from edgetailor.cli.status import print_status
 from edgetailor.cli.train import progress_bar
@@ -24,18 +26,23 @@ class Run(NamedTuple):
     status: dict[str, Any]
 
 
-def demo(seed: Annotated[int, Option(min=0, max=2**32)] = 0) -> None:
+def demo(seed: Annotated[int, Option(min=0, max=2**32)] = 0, engine: EngineChoice = None) -> None:
     """Train a tiny model, serve it, and compare frozen with adapting on a drifting feed."""
+    if engine not in (None, "auto", "cuda"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     import numpy as np
     import torch
 
     from edgetailor.demo_feed import CONDITIONS, digits, film
+    from edgetailor.serving.engines.engine import wants_cuda
     from edgetailor_models.data.preprocess import Framing
     from edgetailor_models.data.splits import hold_out
+    from edgetailor_models.runtime.devices import working_device
     from edgetailor_models.runtime.scores import score
     from edgetailor_models.training.building import train_bundle
     from edgetailor_models.training.recipe import Recipe
 
+    working_device(wants_cuda(engine or "auto"))  # before the training, not after
     torch.set_num_threads(1)  # so small a model gains little from more, and on a busy machine loses much
     recipe = Recipe(ARCH, EPOCHS, seed=seed)
     lab, field = digits(recipe.size)
@@ -45,7 +52,7 @@ def demo(seed: Annotated[int, Option(min=0, max=2**32)] = 0) -> None:
         with progress_bar(EPOCHS) as show:
             train_bundle(hold_out(lab), Framing.rgb(recipe.size), recipe, bundle := Path(folder) / "bundle", show)
         say(f"Streaming {len(feed.frames):,} frames of unseen digits, with no labels: {', '.join(CONDITIONS)}.")
-        runs = [_serve(bundle, method, feed.frames) for method in (Method.FROZEN, Method.DEFAULT)]
+        runs = [_serve(bundle, method, engine or "auto", feed.frames) for method in (Method.FROZEN, Method.DEFAULT)]
 
     say()
     print_status(runs[-1].status)
@@ -65,13 +72,13 @@ def demo(seed: Annotated[int, Option(min=0, max=2**32)] = 0) -> None:
     print_table(["", "frozen", "adapting"], rows)
 
 
-def _serve(bundle: Path, method: Method, frames: "np.ndarray") -> Run:
+def _serve(bundle: Path, method: Method, engine: str, frames: "np.ndarray") -> Run:
     import numpy as np
 
     from edgetailor.launch import paced, running_daemon
 
     answers, seconds = [], []
-    with running_daemon(bundle, "--method", method.value) as client:
+    with running_daemon(bundle, "--method", method.value, "--engine", engine) as client:
         for frame in paced(frames, FRAMES_A_SECOND):
             sent = time.perf_counter()
             answers.append(client.classify(frame, camera="demo").class_id)

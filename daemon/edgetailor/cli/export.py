@@ -39,7 +39,7 @@ def export(
         reply = ask(endpoint, key, "weights", camera=camera)
         if reply["fingerprint"] != opened.fingerprint:
             raise UserError(f"the daemon is not serving {bundle}; give the bundle that `status` names")
-        opened = opened.copy_with_seed(load(reply["weights"]), adapted, reply["conditions"])
+        opened = opened.copy_with_seed(load(reply["weights"]), adapted, reply["conditions"], reply["added"])
         say(f"Wrote {adapted}, with version {reply['version']}.")
     if onnx or weights:
         _export_network(opened, onnx, weights)
@@ -52,6 +52,8 @@ def _export_network(bundle: "Bundle", onnx: Path | None, weights: Path | None) -
     from edgetailor_models.export.graphs import export_whole
     from edgetailor_models.networks.architectures import load_weights, network_of, weights_of
 
+    if bundle.manifest.is_opaque:
+        raise UserError("this bundle was imported from an ONNX file, so that file is its network")
     network, spec = network_of(bundle), bundle.manifest.input
     load_weights(network, bundle.seed)
     if onnx:

@@ -1,5 +1,6 @@
 """Terminal output in which users' text stays text."""
 
+import time
 from collections.abc import Iterable
 from unicodedata import combining, east_asian_width
 
@@ -19,18 +20,18 @@ def print_table(header: list[str], rows: Iterable[Iterable[object]], text_column
     print()
     for line in (lines[0], ["-" * width for width in widths], *lines[1:]):
         gaps = [" " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True)]
-        print(
-            *(
-                cell + gap if index < text_columns else gap + cell
-                for index, (cell, gap) in enumerate(zip(line, gaps, strict=True))
-            ),
-            sep="  ",
-        )
+        cells = enumerate(zip(line, gaps, strict=True))
+        print("  ".join(cell + gap if index < text_columns else gap + cell for index, (cell, gap) in cells).rstrip())
     print()
 
 
 def _width(text: str) -> int:
     return sum(2 if east_asian_width(character) in "WF" else not combining(character) for character in text)
+
+
+def clock(moment: float) -> str:
+    """A camera chooses its frames' times, so they may be anything."""
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(max(moment, 0), 1e11)))
 
 
 def millions(macs: float) -> str:

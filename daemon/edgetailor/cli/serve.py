@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from edgetailor.cli.options import BundlePath, ConfigPath, Endpoint, MethodChoice, StatePath
+from edgetailor.cli.options import BundlePath, ConfigPath, Endpoint, EngineChoice, MethodChoice, StatePath
 
 
 def serve(
@@ -16,6 +16,7 @@ def serve(
     endpoint: Endpoint = None,
     state: StatePath = None,
     method: MethodChoice = None,
+    engine: EngineChoice = None,
     shadow: Annotated[bool, Option("--shadow", help="Learn and report, but answer with the frozen model.")] = False,
     imagezmq: Annotated[str | None, Option(metavar="E", help="Listen here for imagezmq senders in REQ mode.")] = None,
     imagezmq_publisher: Annotated[
@@ -33,7 +34,7 @@ def serve(
     read_config = partial(
         load_config,
         config,
-        serving={"endpoint": endpoint},
+        serving={"endpoint": endpoint, "engine": engine},
         learning={"method": method, "shadow": shadow or None},
         access={"imagezmq": imagezmq, "imagezmq_publishers": imagezmq_publisher or None},
     )

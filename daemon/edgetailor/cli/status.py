@@ -30,8 +30,12 @@ def print_status(report: dict[str, Any]) -> None:
     for problem in report["problems"]:
         say(f"PROBLEM  {problem}")
     say(f"model    {model['arch']} on {model['engine']}, {len(model['classes'])} classes, from {model['bundle']}")
+    say(f"id       {model['id']}")
     say(f"up       {report['uptime_seconds']:,.0f} s, in {sum(report['memory_mb'].values()):,.0f} MB")
-    say(f"frames   {report['frames']:,} answered; refused: {_counts(report['refused'])}")
+    say(
+        f"frames   {report['frames']:,} answered, {report['reused_frames']:,} of them unchanged; "
+        f"refused: {_counts(report['refused'])}"
+    )
     if report["untracked_frames"]:
         say(f"         {report['untracked_frames']:,} came from cameras past max_cameras, and taught nothing")
     say(f"latency  p50 {latency['p50']:.2f} ms, p99 {latency['p99']:.2f} ms; target {budget['latency_ms']:.4g} ms")
@@ -41,11 +45,22 @@ def print_status(report: dict[str, Any]) -> None:
     say(f"learner  {method}, {learner['state']}{', paused' * learner['paused']}")
     if "steps" in learner:
         say(f"steps    {learner['steps']:,}, taking {millions(learner['macs'] / max(1, report['frames']))} a frame")
-        held = dict(zip(model["classes"], learner["buffer"], strict=True))
+        held = dict(zip(model["classes"], learner["buffer"], strict=False))
         say(f"buffer   {sum(held.values())} frames; by class: {_counts(held)}")
     if report["cameras"]:
-        header = ["camera", "condition", "frames", "unknown", "version", "disagrees", "labels", "adapted", "frozen"]
-        print_table(header, (_camera_row(name, camera) for name, camera in report["cameras"].items()), text_columns=2)
+        header = [
+            "camera",
+            "label",
+            "condition",
+            "frames",
+            "unknown",
+            "version",
+            "disagrees",
+            "labels",
+            "adapted",
+            "frozen",
+        ]
+        print_table(header, (_camera_row(name, camera) for name, camera in report["cameras"].items()), text_columns=3)
         for name, camera in report["cameras"].items():
             if camera.get("health") and camera["trusted"] is not False:  # those are among the problems
                 say(f"{name}: {camera['health']}")
@@ -60,9 +75,9 @@ def _camera_row(name: str, camera: dict[str, Any]) -> list[object]:
     def percent(key: str) -> str:
         return "-" if camera.get(key) is None else f"{camera[key]:.0%}"
 
-    seen = [name, camera.get("condition", "-"), camera["frames"], camera["unknown_frames"], camera["model_version"]]
+    seen = [name, camera["label"] or "-", camera.get("condition", "-"), camera["frames"], camera["unknown_frames"]]
     labelled = [camera.get("corrections", "-"), percent("adapted_accuracy"), percent("frozen_accuracy")]
-    return [*seen, percent("disagreement"), *labelled]
+    return [*seen, camera["model_version"], percent("disagreement"), *labelled]
 
 
 def _counts(counts: dict[str, int]) -> str:

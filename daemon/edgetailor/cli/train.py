@@ -1,12 +1,14 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from edgetailor.cli.options import ARCH_HELP, DataPath, Epochs, LayoutChoice, NoTeacher, OutPath, Size, TeacherSource
 from edgetailor.cli.output import millions, say
+from edgetailor_models.errors import UserError
 
 if TYPE_CHECKING:
     from edgetailor_models.bundle import Bundle
@@ -25,7 +27,8 @@ def train(
     size: Size = None,
     layout: LayoutChoice = None,
     pretrained: Annotated[
-        str | None, Option(metavar="hub|none|PATH", help="A timm model's first weights.", show_default="hub")
+        str | None,
+        Option(metavar="hub|none|PATH", help="The first weights, or a bundle to go on from.", show_default="hub"),
     ] = None,
     teacher: TeacherSource = "hub",
     no_teacher: NoTeacher = False,
@@ -37,26 +40,36 @@ def train(
     seed: Annotated[int, Option(min=0, max=2**32)] = 0,
 ) -> None:
     """Train a network on folders of images or sensor arrays. Repeat the command to resume an interrupted run."""
-    from edgetailor_models.bundle import check_destination
+    from edgetailor_models.bundle import Bundle, check_destination
     from edgetailor_models.data.folders import training_files
     from edgetailor_models.data.survey import survey
-    from edgetailor_models.training.building import read_splits, train_bundle
-    from edgetailor_models.training.recipe import choose_recipe
+    from edgetailor_models.training.building import continue_bundle, read_splits, train_bundle
+    from edgetailor_models.training.recipe import choose_recipe, is_bundle
 
     check_destination(out)
-    files, held_out = training_files(data)
+    earlier = Bundle.open(Path(pretrained or "")) if is_bundle(pretrained) else None
+    if earlier:
+        if arch or size or layout:
+            raise UserError("a bundle has its own --arch, --size and --layout; leave them out")
+        arch, size, layout = earlier.manifest.arch, earlier.manifest.input.height, earlier.manifest.input.layout
+    files, held_out = training_files(data, fewest_classes=1 if earlier else 2)
     found, count = survey(files, layout), sum(map(len, files.values()))
     losses = {"distillation": distillation, "fusion_loss": fusion_loss, "content_loss": content_loss}
     given = {"mirror": mirror, "exits": exits, "seed": seed, "teacher": None if no_teacher else teacher}
     recipe = choose_recipe(found, count, arch, size, epochs, pretrained, **given, **losses)
-    framing = found.framing(recipe.size)
+    framing = earlier.manifest.input if earlier else found.framing(recipe.size)
     if _is_first_process():
         say(f"Found {count:,} examples of {len(files)} classes, with the layout {found.layout.value}.")
+        say(f"Classes: {', '.join(f'{name} ({len(group):,})' for name, group in files.items())}")
         shape = framing.layout.describe(framing.shape) if found.layout.is_series else f"{recipe.size} px"
         say(f"Training {recipe.arch} at {shape}, {_describe(recipe)}.")
     splits = read_splits(files, held_out, framing)
     with progress_bar(recipe.epochs) as show:
-        bundle = train_bundle(splits, framing, recipe, out, show)
+        bundle = (
+            continue_bundle(earlier, splits, recipe, out, show)
+            if earlier
+            else train_bundle(splits, framing, recipe, out, show)
+        )
     announce(bundle)
 
 
@@ -78,15 +91,18 @@ def announce(bundle: "Bundle | None") -> None:
     if bundle:
         manifest = bundle.manifest
         point, count = manifest.ladder[0], manifest.held_out_images
+        if not manifest.has_samples:
+            say(f"Wrote {bundle.path}. It is served frozen; to adapt, import it again with --data.")
+            return
         if not count:
-            say(f"Wrote {bundle.path}. Its accuracy is unknown: every image held out was a near-copy of another.")
+            say(f"Wrote {bundle.path}. Its accuracy is unknown: only near-copies were left to score it on.")
             return
         say(
-            f"Wrote {bundle.path}: {point.accuracy:.1%} on {count:,} held-out images, "
+            f"Wrote {bundle.path}: {point.accuracy:.1%} on the images held out, of which there are {count:,}, "
             f"at {millions(point.mean_macs)} multiply-adds a frame (full depth: {millions(manifest.full_macs)})."
         )
         if count < ENOUGH_HELD_OUT:
-            say("So few images make that a rough figure. More scenes, or more days, would firm it up.")
+            say("That is a rough figure. Near-copies are never held out, so more scenes or days would firm it up.")
 
 
 def _describe(recipe: "Recipe") -> str:

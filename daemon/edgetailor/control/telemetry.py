@@ -1,6 +1,7 @@
 """The board's temperature, power and load. A sensor may hang or fail, so they are read in a thread of their own."""
 
 import logging
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -77,6 +78,12 @@ def memory_mb(pid: int | None) -> float:
     return 0.0
 
 
+def own_gpu_memory_mb() -> float:
+    """It never loads torch into a process that has none."""
+    devices = sys.modules.get("edgetailor_models.runtime.devices")
+    return devices.gpu_memory_mb() if hasattr(devices, "gpu_memory_mb") else 0.0  # type: ignore[union-attr]
+
+
 def ran_and_waited(thread: int) -> tuple[float, float]:
     """Seconds on a core, and seconds ready but without one. Both are 0 where the kernel doesn't count them."""
     try:
@@ -114,7 +121,8 @@ def _power(root: Path) -> float | None:
                 channel = label.name.removeprefix("in").removesuffix("_label")
                 millivolts, milliamps = _numbers(label.with_name(f"{kind}{channel}_input") for kind in ("in", "curr"))
                 rails[label.read_text().strip()] = millivolts * milliamps / 1e6
-    # Where there is a VDD_IN, the other rails are parts of it.
+    # Where there is a VDD_IN, the other rails are parts of it. On an AGX Orin, this one is part of VIN_SYS_5V0.
+    rails.pop("VDDQ_VDD2_1V8AO", None)
     return rails.get("VDD_IN", sum(rails.values())) if rails else None
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from edgetailor.config import EngineName
+from edgetailor.method import EngineName
 from edgetailor.serving.engines.engine import open_engine
 from edgetailor_models.bundle import Bundle
 from edgetailor_models.data.labelled import Labelled

@@ -14,6 +14,7 @@ from edgetailor.learning.jobs import Job as Work
 from edgetailor.learning.process.link import DELIVERY_SECONDS
 from edgetailor.messages import Correction
 from edgetailor.method import Method
+from edgetailor.serving.decisions import DecisionLog
 from edgetailor.serving.exchange import Exchange
 from edgetailor.serving.pipeline import Job, Pipeline
 from edgetailor_client.protocol import Result
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 SERVING_MACS_PER_SECOND = 60e9
 LEARNER_MACS_PER_SECOND = 30e9
 DEFAULT_FPS = 30.0
+NO_LABEL = -1
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,11 @@ def read_stream(file: Path, classes: list[str]) -> Stream:
             raise UserError(f"`{name}` in {file} must hold one integer a frame")
     if labels is not None:
         names = [str(name) for name in np.ravel(arrays.get("classes", classes))]
-        if labels.min() < 0 or labels.max() >= len(names):
-            raise UserError(f"`labels` in {file} must lie from 0 to {len(names) - 1}")
-        if strangers := {names[label] for label in np.unique(labels)} - set(classes):
+        if labels.min() < NO_LABEL or labels.max() >= len(names):
+            raise UserError(f"`labels` in {file} must lie from 0 to {len(names) - 1}, or be -1 for none")
+        if strangers := {names[label] for label in np.unique(labels[labels >= 0])} - set(classes):
             raise UserError(f"{file} has the class {min(strangers)!r}, and the model doesn't; use its own bundle")
-        labels = np.array([classes.index(name) if name in classes else -1 for name in names])[labels]
+        labels = np.array([classes.index(name) if name in classes else NO_LABEL for name in [*names, None]])[labels]
     return Stream(images, labels, condition)
 
 
@@ -64,25 +66,29 @@ class Replay:
     def __init__(
         self, bundle: Bundle, config: Config, fps: float = DEFAULT_FPS, learner: "Learner | None" = None
     ) -> None:
+        config = config.suited_to(bundle.manifest)
         if learner is None and config.learning.method is not Method.FROZEN:
             from edgetailor.learning.learner import Learner  # a frozen replay needs no torch
 
             learner = Learner.for_method(config.learning.method, bundle)
         costs = np.diff([0, *(stage.macs for stage in bundle.manifest.stages)])
         self.pipeline = Pipeline(bundle, config, stage_seconds=(costs / SERVING_MACS_PER_SECOND).tolist())
-        self.exchange = Exchange(self.pipeline, config.learning)
+        self.decisions: list[dict[str, Any]] = []
+        self.exchange = Exchange(self.pipeline, config.learning, DecisionLog(self.decisions.append))
         self.learner, self._frame_seconds = learner, 1 / fps
-        self._now, self._delivered_at, self._free_at = 0.0, -math.inf, 0.0
+        self._now, self._stepped_at, self._delivered_at, self._free_at = 0.0, 0.0, -math.inf, 0.0
         self._running: Work | None = None  # its task has been run, and will have finished at `_free_at`
 
-    def step(self, pixels: np.ndarray, camera: str = "replay") -> Result:
-        before, self._now = self._now, self._now + self._frame_seconds
+    def step(self, pixels: np.ndarray, camera: str = "replay", seconds: float | None = None) -> Result:
+        """`seconds` is the frame's time in its recording, if frames don't simply come at the given rate."""
+        self._now = self._now + self._frame_seconds if seconds is None else seconds
         if self.learner and self._now - self._delivered_at >= DELIVERY_SECONDS:
-            self._delivered_at, allowance = self._now, self.pipeline.controller.learner_allowance(self._now)
-            rate = min(LEARNER_MACS_PER_SECOND, allowance)
+            before, self._delivered_at = self._stepped_at, self._now
+            rate = min(LEARNER_MACS_PER_SECOND, self.pipeline.controller.learner_allowance(self._now))
             watching = self.learner.observe(delivery := self.exchange.delivery(self._now)) / rate
             self._work(self.learner, before, watching, rate)
             self.exchange.apply(self.learner.report(delivery.questions))
+        self._stepped_at = self._now
         job = Job(self.pipeline.spec.from_array(pixels), camera, self._now, captured=self._now, original=pixels)
         ((_, result, _),) = self.pipeline.answer([job], self._now)
         if isinstance(result, Exception):

@@ -30,6 +30,7 @@ from edgetailor.method import Method
 from edgetailor.state.parts import detach_weights
 from edgetailor_models.bundle import Bundle, Weights
 from edgetailor_models.runtime.allocator import release_freed_memory
+from edgetailor_models.runtime.devices import gpu_memory_mb
 
 WATCHING_SHARE = 0.5  # of the allowance; past it, frames are skipped
 
@@ -107,7 +108,7 @@ class Learner:
         report.working, report.answers = working, [self._answer(question) for question in questions]
         report.decisions, self.adaptation.decisions[:] = list(self.adaptation.decisions), []
         spent = {"macs": self.model.macs + self._watching_macs, "cpu_seconds": time.process_time() - self._started}
-        report.status |= spent
+        report.status |= spent | {"gpu_mb": gpu_memory_mb()}
         return report
 
     def load_state_dict(self, state: dict[str, Any], frames: dict[str, Any] | None, label_ids: Collection[int]) -> None:

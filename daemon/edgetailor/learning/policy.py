@@ -258,7 +258,7 @@ class Policy:
             adapted = yield from compute(guard.read, learned.weights, own)
             frozen = yield from compute(guard.read, {}, own)
             for picture, ours, theirs in zip(own, adapted.answers.tolist(), frozen.answers.tolist(), strict=True):
-                labels.score(picture, ours, theirs)
+                labels.score(picture, ours, theirs, bool(learned.taught_by))
                 camera.labels_waiting |= ours != picture.class_id
         camera.revision += 1
 

@@ -10,6 +10,7 @@ from safetensors.numpy import save
 from edgetailor.config import Budget
 from edgetailor.messages import SnapshotQuestion
 from edgetailor.operating.control_server import Command
+from edgetailor.operating.history import History
 from edgetailor.operating.labelling import Labelling
 from edgetailor.operating.requests import ForCamera, Purge, Reload, Request, SetBudget, checked
 from edgetailor.state.checkpoints import MEMORY, VERSIONS
@@ -33,7 +34,9 @@ class Commands:
         labelling = Labelling(self._daemon)
         own = (self.pause, self.resume, self.rollback, self.reset, self.reload, self.budget, self.purge, self.weights)
         labels = (labelling.correct, labelling.withdraw, labelling.gallery, labelling.labels)
-        return {command.__name__: checked(command) for command in (*own, *labels)}
+        history = History(self._daemon.recorder.store, self._daemon.labels)
+        past = (history.events, history.snapshot, history.decisions)
+        return {command.__name__: checked(command) for command in (*own, *labels, *past)}
 
     def is_paused(self) -> bool:
         return self._pause_file.exists()
@@ -69,6 +72,7 @@ class Commands:
         if request.labels:
             self._daemon.labels.delete_all()
         self._daemon.deployment.purge()
+        self._daemon.recorder.purge()
         return {"labels": len(self._daemon.labels)}
 
     def weights(self, request: ForCamera) -> Message:
@@ -81,12 +85,13 @@ class Commands:
         camera = next(iter(adapted), None) if camera is None else camera
         version = registry.newest(camera).version
         snapshot = exchange.ask(SnapshotQuestion(camera), EXPORT_SECONDS) if camera and deployment.learns else None
-        if not (version.number or (snapshot and snapshot.parts)):
+        if not (version.number or registry.added.names or (snapshot and snapshot.parts)):
             raise Refused("there is no adapted model for that camera; `status` shows each one's version")
         return {
             "fingerprint": deployment.bundle.fingerprint,
             "version": version.number,
             "weights": save(version.weights),
+            "added": registry.added.pack() if registry.added.names else None,
             "conditions": snapshot and pack_record({"state": snapshot.state, "parts": snapshot.parts}),
         }
 

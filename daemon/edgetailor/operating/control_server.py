@@ -92,6 +92,7 @@ class ControlServer(threading.Thread):
             elif self._asked.qsize() >= WAITING_COMMANDS:
                 raise Refused("too many commands are waiting; `status` says if the disk is blocked")
             else:
+                header["payload"] = bytes(parts[1]) if parts[1:] else None
                 self._asked.put((envelope, partial(self._commands[header["op"]], header)))
         except Exception as error:
             _reply(envelope, as_refusal(error))

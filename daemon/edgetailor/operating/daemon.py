@@ -3,6 +3,7 @@
 import gc
 import itertools
 import logging
+import math
 import os
 import signal
 import sys
@@ -14,7 +15,10 @@ from pathlib import Path
 
 from edgetailor.config import Config
 from edgetailor.control.controller import check_budget
-from edgetailor.control.telemetry import Sensors, memory_mb
+from edgetailor.control.telemetry import Sensors, memory_mb, own_gpu_memory_mb
+from edgetailor.events.alerts import Alert
+from edgetailor.events.recorder import Recorder
+from edgetailor.events.store import EventStore
 from edgetailor.operating.commands import Commands
 from edgetailor.operating.control_server import ControlServer
 from edgetailor.operating.deployment import Deployment
@@ -38,7 +42,7 @@ RELOAD_RESTORE_SECONDS = 60.0
 LOCK_SWITCH_SECONDS = 0.0002  # the longest that another thread may keep the serving one from the interpreter
 KEPT_FREE_BYTES = 32 * 2**20
 LIVE_SECTIONS = {"budget"}  # any other change needs a new deployment
-FIXED_SECTIONS = ("access", "telemetry")
+FIXED_SECTIONS = ("access", "telemetry", "mqtt", "webhook")
 
 
 class Daemon:
@@ -49,7 +53,10 @@ class Daemon:
         self.state = state or default_state(config)
         self.labels = _open_state(self.state, stack)
         self._frame_ids = itertools.count(self.labels.first_free_id)
-        self.deployment = Deployment(opened, config, self.state, self.labels, self._frame_ids)
+        self.recorder = Recorder(EventStore(self.state), self._frame_ids, config.state)
+        self.deployment = Deployment(opened, config, self.state, self.labels, self._frame_ids, self.recorder)
+        self._alerts = _open_alerts(config, self.recorder, lambda: self.deployment.camera_states())
+        self._visited, self._visits_due = self.deployment.pipeline, 0.0
         self._gateway = Gateway(sockets.listeners, self.deployment.pipeline)
         self._commands = Commands(self)
         self._control_server = ControlServer(
@@ -74,6 +81,8 @@ class Daemon:
         for thread in (
             self._control_server,
             self._sensors,
+            self.recorder,
+            *self._alerts,
             threading.Thread(target=self._watch, name="watch", daemon=True),
         ):
             thread.start()
@@ -83,12 +92,24 @@ class Daemon:
         log.info("serving %s on %s", self._bundle_path, self.deployment.config.serving.endpoint)
         self._notifier.send("READY=1")
         try:
-            self._gateway.run(self._notifier.pet_watchdog)
+            self._gateway.run(self._on_turn)
         finally:
             self._notifier.send("STOPPING=1")
             self._stopping.set()
+            self._visited.cameras.end_visits(math.inf)
             self._control_server.stop()
+            self.recorder.stop()
+            for alert in self._alerts:
+                alert.stop()
             self.deployment.stop()
+
+    def _on_turn(self, now: float) -> None:
+        """On the serving thread, which owns the visits."""
+        self._notifier.pet_watchdog(now)
+        if now >= self._visits_due:
+            pipeline, self._visited = self._visited, self._gateway.pipeline
+            pipeline.cameras.end_visits(now if pipeline is self._visited else math.inf)
+            self._visits_due = now + WATCH_SECONDS
 
     def reload(self, bundle: Path | None) -> None:
         """Whatever can be refused is refused before anything changes."""
@@ -112,8 +133,12 @@ class Daemon:
         deployment = self.deployment
         status = deployment.status()
         status["state"] |= {"folder": str(self.state), "labels": len(self.labels)}
-        memory = {"serving": memory_mb(os.getpid()), "learner": memory_mb(status["learner"]["pid"])}
+        memory = {
+            "serving": memory_mb(os.getpid()) + own_gpu_memory_mb(),
+            "learner": link.memory_mb() if (link := deployment.link) else 0.0,
+        }
         problems = [*deployment.problems(), *self.labels.problems(), self._reload_failure]
+        problems += [problem for alert in self._alerts for problem in alert.problems()] + self.recorder.problems()
         if memory["serving"] > status["budget"]["memory_mb"]:
             problems.append(f"memory_mb is impossible: serving alone takes {memory['serving']:.0f} MB")
         if self._sensors.is_stale:
@@ -134,7 +159,7 @@ class Daemon:
         if fixed or config.serving.endpoint != old.config.serving.endpoint:
             raise UserError(f"a change to {fixed[0] if fixed else 'the endpoint'} takes a restart")
         check_budget(config.budget, bundle.manifest)
-        return config, bundle
+        return config.suited_to(bundle.manifest), bundle
 
     def _reload(self, path: Path) -> None:
         old, (config, bundle) = self.deployment, self._read_for_reload(path)
@@ -143,7 +168,8 @@ class Daemon:
         ):
             old.pipeline.controller.set_budget(config.budget)
             return
-        new = Deployment(bundle, config, self.state, self.labels, self._frame_ids)
+        new = Deployment(bundle, config, self.state, self.labels, self._frame_ids, self.recorder)
+        self.recorder.set_settings(config.state)
         old.stop()  # its pipeline serves on, until the new one has its adapted weights
         new.start(old.exchange.paused, RELOAD_RESTORE_SECONDS)
         new.pipeline.on_result = old.pipeline.on_result
@@ -171,6 +197,19 @@ def default_state(config: Config) -> Path:
     if endpoint.startswith("ipc://"):
         return Path(f"{endpoint.removeprefix('ipc://')}.state")
     return home_folder() / f"port-{endpoint.rpartition(':')[2]}.state"
+
+
+def _open_alerts(config: Config, recorder: Recorder, cameras: Callable[[], dict[str, Message]]) -> list[Alert]:
+    alerts: list[Alert] = []
+    if config.mqtt.host:
+        from edgetailor.events.mqtt import MqttAlert
+
+        alerts.append(MqttAlert(config.mqtt, recorder, cameras))
+    if config.webhook.url:
+        from edgetailor.events.webhook import WebhookAlert
+
+        alerts.append(WebhookAlert(config.webhook, recorder))
+    return alerts
 
 
 def _open_state(state: Path, stack: ExitStack) -> LabelStore:

@@ -4,19 +4,22 @@ import itertools
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from edgetailor.config import Config
+from edgetailor.events.recorder import Recorder
 from edgetailor.learning.process.link import LearnerLink
 from edgetailor.messages import Correction
 from edgetailor.method import Method
+from edgetailor.serving.decisions import KEPT, DecisionLog
 from edgetailor.serving.exchange import WAITING_CORRECTIONS, Exchange
 from edgetailor.serving.pipeline import Pipeline
 from edgetailor.state.checkpointer import Checkpointer
 from edgetailor.state.checkpoints import CheckpointStore, delete_frames
 from edgetailor.state.labels import Label, LabelStore
-from edgetailor_client.errors import BadFrame, UnknownLabel
+from edgetailor_client.errors import BadFrame, Refused, UnknownLabel
 from edgetailor_models.bundle import Bundle
 
 RESTORE_SECONDS = 0.7  # serving starts after this, even if some cameras' weights are still loading
@@ -25,12 +28,22 @@ STARTING_LABEL_BYTES = 64 * 2**20
 
 class Deployment:
     def __init__(
-        self, bundle: Bundle, config: Config, state: Path, labels: LabelStore, frame_ids: Iterator[int]
+        self,
+        bundle: Bundle,
+        config: Config,
+        state: Path,
+        labels: LabelStore,
+        frame_ids: Iterator[int],
+        recorder: Recorder,
     ) -> None:
-        self.bundle, self.config, self._labels = bundle, config, labels
+        self.bundle, self.config, self._labels = bundle, (config := config.suited_to(bundle.manifest)), labels
         self._adapted = state / "adapted"
         self.pipeline = Pipeline(bundle, config, frame_ids)
-        self.exchange = Exchange(self.pipeline, config.learning)
+        self.pipeline.on_visit = partial(recorder.note_visit, framing=self.pipeline.spec)
+        decisions = DecisionLog(recorder.note_decision)
+        with suppress(Refused):  # which the recorder reports
+            decisions.restore(recorder.store.decisions(KEPT))
+        self.exchange = Exchange(self.pipeline, config.learning, decisions)
         # Weights adapted from another bundle, or by another method, have a folder of their own.
         self.checkpointer = Checkpointer(
             CheckpointStore(self._adapted / bundle.fingerprint / config.learning.method.value),
@@ -68,11 +81,23 @@ class Deployment:
                 if self.link:
                     self._start_learner()
 
-    def teach(self, labels: Iterable[Label]) -> None:
+    def teach(self, labels: Iterable[Label], is_new: bool = True) -> None:
         for label in labels:
             with suppress(UnknownLabel, BadFrame):  # it stays on disk, for a bundle that it suits
-                frame, class_id = self.pipeline.spec.from_array(label.values), self.pipeline.class_id(label.label)
-                self.exchange.corrections.append(Correction(label.frame_id, label.camera, frame, class_id))
+                added = label.label if label.is_added and label.label not in self.bundle.manifest.classes else None
+                class_id = None if added else self.pipeline.class_id(label.label)
+                frame = self.pipeline.spec.from_array(label.values)
+                self.exchange.teach(Correction(label.frame_id, label.camera, frame, class_id, added, is_new))
+
+    def camera_states(self) -> dict[str, dict[str, Any]]:
+        """The little that alerts need, several times a second."""
+        now, learned, states = time.perf_counter(), self.exchange.report.cameras, {}
+        for name, camera in self.pipeline.cameras.by_name.copy().items():
+            if visits := camera.visits:
+                health = {key: learned.get(name, {}).get(key) for key in ("trusted", "health", "condition")}
+                label = visit.label if (visit := visits.current) else None
+                states[name] = health | {"label": label, "online": now - camera.last_seen <= visits.patience}
+        return states
 
     def problems(self) -> list[str]:
         return [
@@ -97,7 +122,7 @@ class Deployment:
     def _prepare_learner(self) -> Iterator[object]:
         self.checkpointer.restored.wait()
         most = min(WAITING_CORRECTIONS, STARTING_LABEL_BYTES // self.pipeline.spec.frame_bytes)
-        self.teach(reversed(list(itertools.islice(self._labels.newest_first(), most))))
+        self.teach(reversed(list(itertools.islice(self._labels.newest_first(), most))), is_new=False)
         yield (label_ids := self._labels.ids())
         with self.checkpointer.lock:
             self.checkpointer.forget_snapshots()

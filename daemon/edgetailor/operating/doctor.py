@@ -19,6 +19,7 @@ from edgetailor_client.protocol import Message
 from edgetailor_models.bundle import Bundle
 from edgetailor_models.errors import UserError
 
+LEAST_TORCH = "2.5"
 LEAST_FREE_MB = 200
 SERVICE_CONFIG = Path("/etc/edgetailor/config.toml")
 SERVICE_BUNDLE = Path("/etc/edgetailor/bundle")
@@ -87,13 +88,21 @@ class Doctor:
         try:
             import torch
 
-            from edgetailor_models.runtime.devices import working_device
+            from edgetailor.learning.trial import try_learning
 
             torch.zeros(1).numpy()
         except (ImportError, RuntimeError) as error:
             raise UserError(f"torch does not work ({error}); install the build made for this board's NumPy") from error
-        cuda = self._bundle is not None and choose_engine(self._config.serving.engine, self._bundle) == "cuda"
-        return f"torch {torch.__version__} on {working_device(cuda)}"
+        if torch.__version__ < LEAST_TORCH:
+            raise UserError(f"torch {torch.__version__} is too old; install {LEAST_TORCH} or later")
+        if self._bundle is None or not self._bundle.manifest.has_samples:
+            return f"torch {torch.__version__}; there is no bundle that could adapt"
+        cuda = choose_engine(self._config.serving.engine, self._bundle) == "cuda"
+        try:
+            try_learning(self._bundle, cuda)
+        except (ImportError, RuntimeError) as error:
+            raise UserError(f"learning fails ({error!s:.200}); install this board's torch and torchvision") from error
+        return f"torch {torch.__version__} ran a round of learning on the {'GPU' if cuda else 'CPU'}"
 
     def sockets(self) -> str:
         endpoint, access = self._config.serving.endpoint, self._config.access

@@ -38,6 +38,12 @@ class StatusCollector(Collector):
         yield _metric("learner_macs_total", "Multiply-adds spent on learning", learner["macs"])
         yield _metric("learner_events_total", "The learner's decisions", learner["event_counts"], "kind")
         yield _metric("labels", "Labels stored", status["state"]["labels"])
+        yield _metric("reused_total", "Frames that showed no change", status["reused_frames"])
+        yield _info(
+            "model_info", "Which model serves", [{key: status["model"][key] for key in ("id", "arch", "engine")}]
+        )
+        labels = [{"camera": name, "label": camera["label"]} for name, camera in cameras.items() if camera["label"]]
+        yield _info("camera_label", "Each camera's current label", labels)
         for name, text, read in [
             ("frames_total", "Frames answered", lambda camera: camera["frames"]),
             ("unknown_total", "Frames unlike any class", lambda camera: camera["unknown_frames"]),
@@ -62,6 +68,13 @@ def serve_metrics(address: str, status: Callable[[], Message]) -> None:
         start_http_server(int(port), host.replace("*", "0.0.0.0"), registry)
     except OSError as error:
         raise UserError(f"cannot serve metrics on {address} ({error.strerror}); choose another port") from error
+
+
+def _info(name: str, text: str, samples: list[dict[str, str]]) -> Metric:
+    family = Metric(f"edgetailor_{name}", text, "gauge")
+    for labels in samples:
+        family.add_sample(family.name, labels, 1.0)
+    return family
 
 
 def _metric(name: str, text: str, values: float | dict[str, float | None] | None, label: str = "") -> Metric:

@@ -1,30 +1,27 @@
-"""Serves the page, and passes its requests to the daemon. Loopback only, and every request needs the token."""
+"""Serves the page, and passes its requests to a desk. Loopback only, and every request needs the token."""
 
-import io
 import json
 import secrets
-import threading
-import zipfile
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from edgetailor.review.export import labelled_files, values_of
-from edgetailor.review.pictures import data_url
-from edgetailor_client import Client, EdgetailorError
-from edgetailor_client.protocol import Message
-from edgetailor_models.data.layout import Layout
+from edgetailor.review.daemon_desk import DaemonDesk
+from edgetailor.review.desk import Change, Desk
+from edgetailor_client import EdgetailorError, Timeout
+from edgetailor_models.errors import UserError
 
-LARGEST_BODY = 4096
+LARGEST_BODY = 16384
 ASSETS = {
-    "/": ("page.html", "text/html"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/page.css": ("page.css", "text/css"),
+    "/": "page.html",
+    **{f"/{name}": name for name in ("page.css", "page.js", "store.js", "view.js", "search.js")},
 }
+KINDS = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
@@ -32,11 +29,13 @@ HEADERS = {
 
 
 class ReviewServer(ThreadingHTTPServer):
-    def __init__(self, client: Client, port: int) -> None:
+    request_queue_size = 128
+
+    def __init__(self, desk: Desk, port: int) -> None:
         super().__init__(("127.0.0.1", port), Handler)
         self.token = secrets.token_urlsafe(24)
         self.address = f"http://127.0.0.1:{self.server_port}/?token={self.token}"
-        self.client, self.client_lock = client, threading.Lock()
+        self.desk = desk
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -50,64 +49,46 @@ class Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.FORBIDDEN, "text/plain", b"Open the address that `edgetailor review` printed.\n")
             return
         try:
-            body = self._read_body() if self.command == "POST" else {}
-            with self.server.client_lock:
-                self._send(HTTPStatus.OK, *self._answer(address.path, query, body))
-        except EdgetailorError as error:
-            self._send(HTTPStatus.CONFLICT, "text/plain", str(error).encode())
+            reply = HTTPStatus.OK, *self._answer(address.path, query)
+        except Timeout as error:  # the page tries again
+            reply = HTTPStatus.SERVICE_UNAVAILABLE, "text/plain", str(error).encode()
+        except (EdgetailorError, UserError, OSError) as error:
+            reply = HTTPStatus.CONFLICT, "text/plain", str(error).encode(errors="replace")
         except (LookupError, ValueError, TypeError, OverflowError, RecursionError):
-            self._send(HTTPStatus.BAD_REQUEST, "text/plain", b"The request is not one that the page makes.\n")
+            reply = HTTPStatus.BAD_REQUEST, "text/plain", b"The request is not one that the page makes.\n"
+        with suppress(OSError):  # the browser has gone
+            self._send(*reply)
 
     do_POST = do_GET
 
     def log_message(self, format: str, *arguments: Any) -> None:
         """The usual lines would hold the token."""
 
-    def _answer(self, path: str, query: dict[str, str], body: Message) -> tuple[str, bytes]:
-        client = self.server.client
-        if path in ASSETS:
-            name, kind = ASSETS[path]
-            return kind, files("edgetailor.review").joinpath(name).read_text("utf-8").replace(
-                "$TOKEN", self.server.token
-            ).encode()
-        if path == "/labels.zip":
-            with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-                for name, content in labelled_files(client):
-                    archive.writestr(name, content)
-            return "application/zip", file.getvalue()
+    def _answer(self, path: str, query: dict[str, str]) -> tuple[str, bytes]:
+        desk = self.server.desk
+        if name := ASSETS.get(path):
+            text = files("edgetailor.review").joinpath(name).read_text("utf-8").replace("$TOKEN", self.server.token)
+            return KINDS[name.partition(".")[2]], text.encode()
+        if path == "/picture":
+            return "image/jpeg", desk.picture(query["id"])
+        if path == "/labels.zip" and isinstance(desk, DaemonDesk):
+            return "application/zip", desk.archive()
         routes = {
-            "/status": client.status,
-            "/frames": lambda: _frames(client, query["camera"]),
-            "/correct": lambda: client.command("correct", frame_id=body["frame_id"], label=body["label"]),
-            "/withdraw": lambda: client.command("withdraw", frame_id=body["frame_id"]),
+            "/state": desk.state,
+            "/items": lambda: desk.items(query["view"], query.get("camera", ""), query.get("after", "")),
+            "/change": lambda: desk.change(Change.model_validate_json(self._read_body())),
         }
         return "application/json", json.dumps(routes[path]()).encode()
 
-    def _read_body(self) -> Message:
+    def _read_body(self) -> bytes:
         if not 0 <= (length := int(self.headers.get("Content-Length", 0))) <= LARGEST_BODY:
             raise ValueError(length)
-        return json.loads(self.rfile.read(length))
+        return self.rfile.read(length)
 
     def _send(self, status: HTTPStatus, kind: str, content: bytes) -> None:
         self.send_response(status)
-        for name, value in (
-            HEADERS | {"Content-Type": f"{kind}; charset=utf-8", "Content-Length": str(len(content))}
-        ).items():
+        kind += "; charset=utf-8" * kind.startswith("text/")
+        for name, value in (HEADERS | {"Content-Type": kind, "Content-Length": str(len(content))}).items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(content)
-
-
-def _frames(client: Client, camera: str) -> Message:
-    layout = Layout(client.status()["model"]["layout"])
-
-    def shown(item: Message) -> Message:
-        return {name: value for name, value in item.items() if name != "values"} | {
-            "image": data_url(values_of(item), layout)
-        }
-
-    labels = client.command("labels", camera=camera)["labels"]
-    return {
-        "frames": list(map(shown, client.command("gallery", camera=camera)["frames"])),
-        "labels": list(map(shown, labels)),
-    }

@@ -10,7 +10,6 @@ import numpy as np
 
 from edgetailor.config import Config
 from edgetailor.control.controller import Controller
-from edgetailor.messages import Served
 from edgetailor.serving.cameras import Camera, Cameras
 from edgetailor.serving.cascade import Terms, Verdict, run_cascade
 from edgetailor.serving.engines.engine import open_engine, time_stages
@@ -201,4 +200,4 @@ def _still_holds(last: Answer, frame: np.ndarray, model: Model, terms: Terms) ->
     is_same_model = (
         last.model is model and last.terms.added is terms.added and last.terms.thresholds == terms.thresholds
     )
-    return is_same_model and not last.cut_short and is_unchanged(frame, last.frame, last.confidence)
+    return is_same_model and not last.cut_short and is_unchanged(frame, last.frame, last.odds)

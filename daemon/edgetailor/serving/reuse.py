@@ -6,16 +6,16 @@ from edgetailor_client.shrinking import window_sums
 
 CELLS_A_SIDE = 40  # so a visitor that fills a hundredth of the frame covers sixteen cells
 LEAST_CELL = 2
-CHANGE_LEVELS = (1.0, 6.0)  # the least and the most that a cell's mean may move, in grey levels
-CONTRAST_SHARE = 0.12  # in a dim scene a visitor is dim too
+CHANGE_LEVELS = (1.0, 8.0)  # the least and the most that a cell's mean may move, in grey levels
+CONTRAST_SHARE = 0.25  # in a dim scene a visitor is dim too
 LIGHT_SHARE = 0.2  # of that limit, for the whole frame's mean
 SAMPLED_VALUES = 64
-LEAST_CONFIDENCE = 0.8  # the least change could tip a less sure answer
+AMPLE_MARGIN = 0.5  # a less sure answer is tipped by a smaller change
 
 
-def is_unchanged(frame: np.ndarray, before: np.ndarray, confidence: float) -> bool:
-    """A sensor's smallest change may be its signal, so it must repeat itself exactly."""
-    if frame.dtype != np.uint8 or confidence < LEAST_CONFIDENCE:
+def is_unchanged(frame: np.ndarray, before: np.ndarray, odds: np.ndarray) -> bool:
+    """`odds` are those of the answer to `before`."""
+    if frame.dtype != np.uint8:  # a sensor's smallest change may be its signal
         return frame.tobytes() == before.tobytes()
     step = frame.size // SAMPLED_VALUES | 1
     ours, theirs = frame.ravel()[::step].tolist(), before.ravel()[::step].tolist()
@@ -29,6 +29,8 @@ def is_unchanged(frame: np.ndarray, before: np.ndarray, confidence: float) -> bo
     )
     cells = window_sums(rows.ravel(), cell, channels)
     limit = min(max(CONTRAST_SHARE * _deviation(theirs), CHANGE_LEVELS[0]), CHANGE_LEVELS[1])
+    *_, second, _ = ranked = sorted(odds.tolist())
+    limit *= min(1.0, (1 - second) / sum(ranked) / AMPLE_MARGIN)
     if max(int(cells.max()), -int(cells.min())) > limit * cell**2:
         return False
     return abs(int(rows.sum())) <= LIGHT_SHARE * limit * frame.size

@@ -24,6 +24,7 @@ class Label(NamedTuple):
     answered: str  # what the model had said
     values: np.ndarray
     given: float  # Unix time
+    is_added: bool = False  # an operator made the class, so a bundle that lacks it is to learn it
 
 
 class LabelStore:
@@ -38,6 +39,9 @@ class LabelStore:
 
     def __len__(self) -> int:
         return len(self._sizes)
+
+    def __contains__(self, frame_id: int) -> bool:
+        return frame_id in self._sizes
 
     def ids(self) -> frozenset[int]:
         return frozenset(self._sizes.copy())

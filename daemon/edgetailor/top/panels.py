@@ -21,7 +21,7 @@ def headline(status: Message) -> Text:
     state = "paused" if learner["paused"] else learner["state"]
     return Text.assemble(
         (" edgetailor ", f"bold black on {GOOD}"),
-        f" {printable(model['arch'])} {model['engine']}",
+        f" {printable(model['arch'])} {model['id'][:8]} {model['engine']}",
         (f"  up {minutes // 1440}d {minutes // 60 % 24:02}:{minutes % 60:02}  ", DIM),
         f"{short(status['frames'])} frames  {learner['method']}{' shadow' * learner['shadow']} ",
         (state, GOOD if state in ("running", "off") else WARM),
@@ -74,13 +74,15 @@ def exits(status: Message, width: int, height: int) -> Text:
 def cameras(status: Message, rates: dict[str, Sequence[float]], width: int) -> Table:
     table = Table(box=None, expand=True, pad_edge=False, header_style=DIM)
     table.add_column("camera", ratio=1, no_wrap=True, overflow="ellipsis")
-    for title in ("", "fps", "p99 ms", "dropped", "unknown", "condition", "ver"):
+    table.add_column("label", no_wrap=True, overflow="ellipsis", max_width=width // 6)
+    for title in ("", "fps", "p99 ms", "drops", "unknown", "condition", "ver"):
         table.add_column(title, justify="right", no_wrap=True)
     for name, camera in status["cameras"].items():
         condition, dropped = camera.get("condition", "-"), camera["dropped_frames"]
         table.add_row(
             Text(printable(name), "bold"),
-            Text(sparkline(rates[name], width // 8), ACCENT),
+            Text(printable(camera["label"] or "-"), ACCENT),
+            Text(sparkline(rates[name], width // 12), ACCENT),
             f"{camera['fps']:.1f}",
             f"{camera['latency_ms']['p99']:.1f}",
             Text(short(dropped), BAD if dropped else DIM),
@@ -93,11 +95,9 @@ def cameras(status: Message, rates: dict[str, Sequence[float]], width: int) -> T
 
 def classes(status: Message, width: int) -> Text:
     names = status["model"]["classes"]
-    seen = [
-        sum(counts)
-        for counts in zip([0] * len(names), *(c["class_counts"] for c in status["cameras"].values()), strict=True)
-    ]
-    held, room = status["learner"].get("buffer", [0] * len(names)), (width - 19) // 2
+    # A class that has just been added is in no buffer, nor yet in every camera's counts.
+    seen = [sum(sum(c["class_counts"][n : n + 1]) for c in status["cameras"].values()) for n in range(len(names))]
+    held, room = status["learner"].get("buffer", []) + [0] * len(names), (width - 19) // 2
     most_seen, most_held, total = max(*seen, 1), max(*held, 1), max(1, sum(seen))
     return _lines(
         *(

@@ -13,23 +13,25 @@ from edgetailor_models.errors import UserError
 TRAINING_SPLITS = ("train", "training", "trainset", "trn")
 HELD_OUT_SPLITS = ("val", "valid", "validation", "validate", "dev", "eval")
 TEST_SPLITS = ("test", "testing", "testset")
-UNLABELLED = ("unlabeled", "unlabelled", "unsorted", "pred", "predict", "prediction")
+UNSORTED = "unsorted"  # where `collect` puts pictures
+UNLABELLED = (UNSORTED, "unlabeled", "unlabelled", "pred", "predict", "prediction")
 ANNOTATION_SUFFIXES = (".txt", ".xml", ".json")
 ANNOTATION_FOLDERS = ("labels", "annotations", "masks", "imagesets")
 ONE_HOT_TABLE = "_classes.csv"  # Roboflow's
+LONGEST_NAME = 100
 SORT = "put each class's images in a folder of its own"
 
 Files = dict[str, list[Path]]  # by class
 
 
-def training_files(root: Path) -> tuple[Files, Files | None]:
+def training_files(root: Path, fewest_classes: int = 2) -> tuple[Files, Files | None]:
     """Those to train on, and those of a `val` subfolder if there is one."""
     splits = _splits(root)
     kept, held = _first(splits, TRAINING_SPLITS), _first(splits, HELD_OUT_SPLITS)
     if splits and not kept:
         raise UserError(f"{root} has the split {min(splits)!r} but none to train on; give a folder of class folders")
     files = files_by_class(kept := kept or root)
-    if len(files) < 2:
+    if len(files) < fewest_classes:
         raise UserError(f"{kept} has one class folder, {min(files)!r}; give at least two")
     held = held if held and _is_labelled(held) else None
     if not held and (scarce := [name for name in files if len(files[name]) < 2]):
@@ -48,7 +50,7 @@ def files_by_class(root: Path) -> Files:
         return _from_table(root / ONE_HOT_TABLE)
     folders = [folder for folder in subfolders(root) if folder.name.lower() not in UNLABELLED]
     if not folders:
-        raise UserError(f"{root} has no class folders; {SORT}")
+        raise UserError(f"{root} has no class folders; {SORT}, or label them with `edgetailor review {root}`")
     _refuse_annotations(root, folders)
     files: Files = {}
     for folder in folders:
@@ -63,6 +65,16 @@ def files_by_class(root: Path) -> Files:
                 "classes; give the folder whose subfolders hold the images directly"
             )
     return files
+
+
+def check_class_name(name: str, known: Sequence[str]) -> None:
+    """For a new class, which must be able to have a folder of its own."""
+    if not (0 < len(name.encode(errors="replace")) <= LONGEST_NAME and name.isprintable()) or name != name.strip():
+        raise UserError(f"a class's name needs 1 to {LONGEST_NAME} printable characters, with no space at either end")
+    if "/" in name or is_hidden(name) or name.lower() in UNLABELLED:
+        raise UserError(f"{name!r} can't be the name of a class's folder; choose another")
+    if twin := next((each for each in known if each.casefold() == name.casefold() and each != name), None):
+        raise UserError(f"there is a class {twin!r} already")
 
 
 def subfolders(root: Path) -> list[Path]:
@@ -80,7 +92,7 @@ def examples_under(folder: Path) -> Iterator[Path]:
 
 
 def _splits(root: Path) -> dict[str, Path]:
-    """A class may be called "train" too, but then it holds pictures and not classes, and its neighbours are no splits."""
+    """A class may be called "train" too, but then it holds no classes, and its neighbours are no splits."""
     folders = subfolders(root)
     words = {
         folder: [part for part in natural_key(folder.name.replace("-", "_")) if isinstance(part, str)]

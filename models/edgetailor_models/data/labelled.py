@@ -22,6 +22,11 @@ class Labelled:
         rows = indices if self.rows is None else self.rows[indices]
         return Labelled(self.store, self.labels[indices], self.classes, rows)
 
+    def with_classes(self, classes: list[str]) -> "Labelled":
+        """Numbered by another list, which has all of these."""
+        numbers = np.array([classes.index(name) for name in self.classes])
+        return Labelled(self.store, numbers[self.labels], classes, self.rows)
+
     def shuffled_by_class(self, seed: int = 0) -> list[np.ndarray]:
         rng = np.random.default_rng(seed)
         return [rng.permutation(np.flatnonzero(self.labels == label)) for label in range(len(self.classes))]

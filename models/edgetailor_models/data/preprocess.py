@@ -54,7 +54,7 @@ class Framing(BaseModel):
 
         def read(top: int, bottom: int) -> np.ndarray:
             """In bands, or converting a large image would take three more copies of it."""
-            return _as_bytes(pixels_of(image.crop((0, top, image.width, bottom))))
+            return as_bytes(pixels_of(image.crop((0, top, image.width, bottom))))
 
         return self.from_array(resize_rows(read, (image.height, image.width), self.shape[:2]))
 
@@ -66,7 +66,7 @@ class Framing(BaseModel):
             return values
         if values.ndim < 2 or values.shape[2:] not in ((3,), (1,), ()) or not values.size:
             raise BadFrame(f"shape {values.shape} is not an image's; give (height, width, 3) or (height, width)")
-        pixels = resize(_as_bytes(values), self.shape[:2])
+        pixels = resize(as_bytes(values), self.shape[:2])
         return pixels if pixels.shape == self.shape else np.atleast_3d(pixels).repeat(3, 2)
 
     def resized(self, frame: np.ndarray) -> np.ndarray:
@@ -138,7 +138,7 @@ def like(frames: np.ndarray, values: np.ndarray) -> np.ndarray:
     return (values.clip(0, 255).round() if frames.dtype == np.uint8 else values).astype(frames.dtype)
 
 
-def _as_bytes(pixels: np.ndarray) -> np.ndarray:
+def as_bytes(pixels: np.ndarray) -> np.ndarray:
     if pixels.dtype == np.uint8:
         return pixels
     if pixels.dtype.kind == "u" and pixels.itemsize == 2:

@@ -12,9 +12,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from edgetailor_models.bundle import StageSpec
 from edgetailor_models.data.preprocess import Framing
+from edgetailor_models.networks.opaque import Opaque
 from edgetailor_models.networks.staged import IMAGE, Carry, StagedNetwork
 
 OPSET = 17
+
+# Neither the exporter nor the counter can see inside torch's fused attention layer.
+torch.backends.mha.set_fastpath_enabled(False)
 
 
 class RecordingCarry(Carry):
@@ -61,6 +65,8 @@ def stage_costs(network: StagedNetwork, framing: Framing) -> list[int]:
 @torch.no_grad()
 def export_stages(network: StagedNetwork, framing: Framing) -> tuple[list[StageSpec], list[bytes]]:
     """The graphs hold no weights: an engine supplies them by name, so an update needs no new export."""
+    if isinstance(network, Opaque):
+        return [network.spec], [network.graph]
     carry: Carry = {IMAGE: _blank(framing)}
     macs, reads, made = stage_costs(network, framing), [], []
     for stage in network.stages:
@@ -112,11 +118,13 @@ def _with_external_weights(graph: bytes, reads: Sequence[str]) -> bytes:
     model = onnx.load_from_string(graph)
     for weight in [value for value in model.graph.input if value.name not in reads]:
         model.graph.input.remove(weight)
-        tensor = model.graph.initializer.add(
-            name=weight.name,
-            data_type=onnx.TensorProto.FLOAT,
-            dims=[dimension.dim_value for dimension in weight.type.tensor_type.shape.dim],
-            data_location=onnx.TensorProto.EXTERNAL,
-        )
-        tensor.external_data.add(key="location", value="supplied-by-the-engine")
+        shape = [dimension.dim_value for dimension in weight.type.tensor_type.shape.dim]
+        model.graph.initializer.append(external_weight(weight.name, shape))
     return model.SerializeToString()
+
+
+def external_weight(name: str, shape: Sequence[int]) -> onnx.TensorProto:
+    kinds = onnx.TensorProto
+    tensor = onnx.TensorProto(name=name, data_type=kinds.FLOAT, dims=shape, data_location=kinds.EXTERNAL)
+    tensor.external_data.add(key="location", value="supplied-by-the-engine")
+    return tensor

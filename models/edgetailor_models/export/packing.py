@@ -15,11 +15,11 @@ from edgetailor_models.data.labelled import Labelled
 from edgetailor_models.data.layout import Layout
 from edgetailor_models.data.preprocess import InputSpec
 from edgetailor_models.data.splits import Splits
-from edgetailor_models.export.calibration import fit_ladder
+from edgetailor_models.export.calibration import NEVER, fit_ladder
 from edgetailor_models.export.graphs import export_stages
 from edgetailor_models.export.quantising import quantise_stages
 from edgetailor_models.export.teaching import pack_teacher
-from edgetailor_models.networks.architectures import is_timm, weights_of
+from edgetailor_models.networks.architectures import is_from_scratch, weights_of
 from edgetailor_models.networks.evaluation import Outputs, run_all_exits
 from edgetailor_models.networks.staged import IMAGE, StagedNetwork, norm_inputs
 from edgetailor_models.networks.teacher import Teacher
@@ -43,6 +43,7 @@ def pack(
     out: Path,
     teacher: Teacher | None = None,
     hardened: bool = False,
+    head: bundle.HeadSpec | None = None,
 ) -> bundle.Bundle:
     def sample(data: Labelled, limits: tuple[int, float]) -> Labelled:
         return data.balanced_sample(min(limits[0], int(limits[1] / spec.frame_bytes)))
@@ -53,7 +54,7 @@ def pack(
     weights, held = weights_of(network), run_all_exits(network, spec, held_out)
     files = {bundle.graph_name(index): graph for index, graph in enumerate(graphs)}
     # Eight bits would lose what a sensor's sixteen hold.
-    if spec.layout is Layout.RGB and find_spec("onnxruntime"):
+    if spec.layout is Layout.RGB and arch != bundle.ONNX_ARCH and find_spec("onnxruntime"):
         ranging, checking = (sample(kept, limits).images for limits in (RANGE_SAMPLE, INT8_CHECK_SAMPLE))
         if hardened:  # it will meet such frames with these very weights
             ranging, checking = (with_faults(each, np.arange(len(each)) % 2 == 0) for each in (ranging, checking))
@@ -78,9 +79,38 @@ def pack(
         stages=stages,
         ladder=fit_ladder(held.confidence, correct, macs, held_out_images),
         held_out_images=held_out_images,
-        pretrained=is_timm(arch),
-        hardened=hardened,
+        pretrained=not is_from_scratch(arch),
+        head=head,
+        hardened=hardened and not is_from_scratch(arch),
         teacher=teacher_spec,
+        sha256={name: bundle.checksum(content) for name, content in files.items()},
+    )
+    return bundle.write_bundle(out, manifest, files)
+
+
+def pack_frozen(
+    network: StagedNetwork, arch: str, spec: InputSpec, classes: list[str], out: Path, head: bundle.HeadSpec | None
+) -> bundle.Bundle:
+    """With no images, no exit can be shown safe and nothing but a blank frame is unknown."""
+    stages, graphs = export_stages(network, spec)
+    weights, statistics = weights_of(network), bundle.Weights()
+    for exit in range(len(stages)):
+        whitener = np.zeros((weights[bundle.classifier_names(exit)[0]].shape[1], 1), np.float32)
+        geometry = ClassGeometry(whitener, np.zeros((len(classes), 1), np.float32), np.ones(1, np.float32))
+        statistics |= geometry.to_statistics(exit)
+    files = {bundle.graph_name(index): graph for index, graph in enumerate(graphs)}
+    files |= {bundle.WEIGHTS: safetensors.save(weights), bundle.STATISTICS: safetensors.save(statistics)}
+    files[bundle.SAMPLES] = safetensors.save({})
+    whole = bundle.OperatingPoint(thresholds=[NEVER] * (len(stages) - 1) + [0], mean_macs=stages[-1].macs, accuracy=0)
+    manifest = bundle.Manifest(
+        arch=arch,
+        classes=classes,
+        input=spec,
+        stages=stages,
+        ladder=[whole],
+        held_out_images=0,
+        has_samples=False,
+        head=head,
         sha256={name: bundle.checksum(content) for name, content in files.items()},
     )
     return bundle.write_bundle(out, manifest, files)

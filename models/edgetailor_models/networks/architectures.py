@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from edgetailor_models.bundle import Bundle, Weights
+from edgetailor_models.bundle import ONNX_ARCH, Bundle, HeadSpec, Weights, classifier_names, graph_name
 from edgetailor_models.data.preprocess import Framing
 from edgetailor_models.errors import UserError
 from edgetailor_models.networks.backbones import Backbone
 from edgetailor_models.networks.mafdnet import Mafdnet
+from edgetailor_models.networks.opaque import Opaque
 from edgetailor_models.networks.presets import PRESETS
 from edgetailor_models.networks.pyramid import Pyramid
 from edgetailor_models.networks.resnet import SmallResNet
 from edgetailor_models.networks.staged import StagedNetwork
+from edgetailor_models.networks.vision import PREFIX, Whole, torchvision_model
 
 SMALL_RESNETS: dict[str, dict[str, Any]] = {
     "resnet20": {"kernel": (3, 3), "blocks": 3},
@@ -30,9 +32,13 @@ SHORT_NAMES = {
 }
 
 
+def is_from_scratch(arch: str) -> bool:
+    return arch in PRESETS or arch in SMALL_RESNETS
+
+
 def is_timm(arch: str) -> bool:
     """Raises UserError if `arch` names nothing."""
-    if arch in PRESETS or arch in SMALL_RESNETS:
+    if is_from_scratch(arch) or arch == ONNX_ARCH or arch.startswith(PREFIX):
         return False
     import timm  # it takes seconds to load
 
@@ -54,10 +60,18 @@ def timm_settings(arch: str) -> Any:
 def usual_size(arch: str) -> int:
     if arch == PHOTO_ARCH:
         return 160
-    return timm_settings(arch).input_size[-1] if is_timm(arch) else 224 if "imagenet" in arch else 32
+    return (
+        timm_settings(arch).input_size[-1]
+        if is_timm(arch)
+        else 32
+        if is_from_scratch(arch) and "imagenet" not in arch
+        else 224
+    )
 
 
-def build_network(arch: str, classes: int, framing: Framing, exits: bool = True, **timm_options: Any) -> StagedNetwork:
+def build_network(
+    arch: str, classes: int, framing: Framing, exits: bool = True, head: HeadSpec | None = None, **timm_options: Any
+) -> StagedNetwork:
     """MAFDNet always has its exits."""
     height, width, channels = framing.shape
     example = torch.rand(1, channels, height, width, generator=torch.Generator().manual_seed(0))
@@ -66,6 +80,8 @@ def build_network(arch: str, classes: int, framing: Framing, exits: bool = True,
         if height != width or width % PRESETS[arch].stride:
             raise UserError(f"{arch} takes square images whose --size is a multiple of {PRESETS[arch].stride}")
         network = Mafdnet(PRESETS[arch], classes, channels)
+    elif arch.startswith(PREFIX):
+        network = Whole(torchvision_model(arch, classes, width, head), classes)
     elif arch == PHOTO_ARCH:
         coarse = _plain_model(arch, classes, framing, timm_options)
         network = Pyramid(coarse, deepcopy(coarse), (height, width), classes)
@@ -91,7 +107,12 @@ def _plain_model(arch: str, classes: int, framing: Framing, timm_options: dict[s
 
 def network_of(bundle: Bundle) -> StagedNetwork:
     manifest = bundle.manifest
-    network = build_network(manifest.arch, len(manifest.classes), manifest.input, exits=len(manifest.stages) > 1)
+    if manifest.is_opaque:
+        weight, bias = (bundle.weights[name] for name in classifier_names(0))
+        return Opaque(bundle.read(graph_name(0)), weight, bias, manifest.full_macs).requires_grad_(False)
+    network = build_network(
+        manifest.arch, len(manifest.classes), manifest.input, len(manifest.stages) > 1, manifest.head
+    )
     load_weights(network.requires_grad_(False), bundle.weights)
     return network
 

@@ -1,11 +1,13 @@
 """ONNX Runtime sessions for graphs that take their weights by name."""
 
 import os
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from edgetailor_models.bundle import StageSpec, Weights
+from edgetailor_models.errors import UserError
 
 # Its official builds send usage reports to their maker, unless told not to before they load.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -24,7 +26,9 @@ class OnnxStage:
 
 def single_threaded() -> Any:
     """A pool's threads would spin on the cores that the learner and the user's programs need."""
-    import onnxruntime  # a Jetson may have none
+    if not find_spec("onnxruntime"):  # a Jetson may have none
+        raise UserError("this needs ONNX Runtime; run `pip install onnxruntime`, or install the board's own build")
+    import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -34,9 +38,10 @@ def single_threaded() -> Any:
 
 
 def open_session(graph: bytes, weights: Weights, stage: int) -> Any:
+    options = single_threaded()
     import onnxruntime
 
     own = {name: value for name, value in weights.items() if name.startswith(f"stages.{stage}.")}
-    options, values = single_threaded(), [onnxruntime.OrtValue.ortvalue_from_numpy(value) for value in own.values()]
+    values = [onnxruntime.OrtValue.ortvalue_from_numpy(value) for value in own.values()]
     options.add_external_initializers(list(own), values)
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

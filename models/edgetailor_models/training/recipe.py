@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from edgetailor_models.bundle import MANIFEST
 from edgetailor_models.data.layout import Layout
 from edgetailor_models.data.survey import Survey
 from edgetailor_models.errors import UserError
@@ -55,9 +57,10 @@ def choose_recipe(
     arch = arch or ("series" if survey.layout.is_series else PHOTO_ARCH if photos else "mafdnet-fast")
     if survey.layout.is_series != (arch == "series"):
         raise UserError(f"--arch {arch} can't take {survey.layout.value} data; leave --arch out, or set --layout")
-    if not is_timm(arch) and pretrained not in (None, "none"):
+    goes_on = is_bundle(pretrained)
+    if not (is_timm(arch) or goes_on) and pretrained not in (None, "none"):
         raise UserError(f"{arch} has no pretrained weights; leave --pretrained out, or use `edgetailor import`")
-    pretrained = (pretrained or "hub") if is_timm(arch) and pretrained != "none" else None
+    pretrained = (pretrained or "hub") if (is_timm(arch) or goes_on) and pretrained != "none" else None
 
     size = size or (PHOTO_SIZES[survey.side >= LEAST_LARGE_SIDE] if is_timm(arch) else usual_size(arch))
     if pretrained:
@@ -68,6 +71,10 @@ def choose_recipe(
     else:
         augmentation = "shifts and gain" if survey.layout.is_series else "shifts"
     return Recipe(arch, epochs, size, augmentation, pretrained=pretrained, **given)
+
+
+def is_bundle(pretrained: str | None) -> bool:
+    return pretrained is not None and Path(pretrained, MANIFEST).is_file()
 
 
 def _within(limits: tuple[int, int], value: float) -> int:

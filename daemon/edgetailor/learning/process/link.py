@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from edgetailor.config import Config
-from edgetailor.control.telemetry import memory_mb
+from edgetailor.control.telemetry import memory_mb, own_gpu_memory_mb
 from edgetailor.learning.process.pacing import Gauge
 from edgetailor.learning.process.priority import Priority
 from edgetailor.learning.process.worker import learn
@@ -61,6 +61,9 @@ class LearnerLink(threading.Thread):
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
 
+    def memory_mb(self) -> float:
+        return memory_mb(self.pid) + self._exchange.report.status.get("gpu_mb", 0.0)
+
     def run(self) -> None:
         shortest, longest = RESTART_SECONDS
         pause = 0.0
@@ -99,8 +102,8 @@ class LearnerLink(threading.Thread):
             self._over_since = math.inf
             return
         # A burst of frames or an oversize message passes, and stopping the learner for it would gain nothing.
-        self._serving_mb.append(memory_mb(os.getpid()))
-        used = min(self._serving_mb) + memory_mb(pid)
+        self._serving_mb.append(memory_mb(os.getpid()) + own_gpu_memory_mb())
+        used = min(self._serving_mb) + self.memory_mb()
         if used > SHEDDING_SHARE * controller.memory_mb and now - self._shed_at >= SHEDDING_SECONDS:
             self._exchange.short_of_memory, self._shed_at = True, now
         self._over_since = min(self._over_since, now) if used > controller.memory_mb else math.inf

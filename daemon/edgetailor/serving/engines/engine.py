@@ -1,5 +1,6 @@
 """What every engine offers, and which one a machine gets."""
 
+import os
 import platform
 import time
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from edgetailor.config import EngineName
+from edgetailor.method import EngineName
 from edgetailor_models.bundle import Bundle, Weights
 from edgetailor_models.errors import UserError
 
@@ -29,11 +30,21 @@ class Engine(Protocol):
         """The stages, with some of the bundle's tensors replaced. It may be called while others run."""
 
 
+def wants_cuda(name: EngineName) -> bool:
+    """With the GPU hidden on purpose, even a Jetson uses its CPU."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return name == "cuda" or (name == "auto" and "tegra" in platform.release() and not is_hidden)
+
+
 def choose_engine(name: EngineName, bundle: Bundle) -> EngineName:
-    if name != "auto":
-        return name
-    if "tegra" in platform.release():
+    if bundle.manifest.is_opaque:
+        return "float32"
+    if wants_cuda(name):
         return "cuda"
+    if name not in ("auto", "cpu"):
+        return name
+    if not find_spec("onnxruntime"):
+        return "torch"
     return "int8" if bundle.manifest.has_int8 and _cpu_suits_int8() else "float32"
 
 
@@ -43,8 +54,6 @@ def open_engine(name: EngineName, bundle: Bundle) -> Engine:
         from edgetailor.serving.engines.torch_engine import TorchEngine
 
         return TorchEngine(bundle, name)
-    if not find_spec("onnxruntime"):
-        raise UserError(f'engine "{name}" needs onnxruntime; install it, or set engine = "torch" under [serving]')
     if name == "int8" and not (bundle.manifest.has_int8 and _cpu_suits_int8()):
         raise UserError('this bundle or this processor does not suit int8; set engine = "auto" under [serving]')
     from edgetailor.serving.engines.onnx_engine import OnnxEngine

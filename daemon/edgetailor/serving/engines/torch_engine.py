@@ -1,6 +1,7 @@
 """The PyTorch engine. On CUDA it runs in half precision and replays a graph a stage; on the CPU it runs eagerly."""
 
-from functools import partial
+import threading
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -14,6 +15,15 @@ from edgetailor_models.runtime.devices import working_device
 BATCHES = (1, 2, 4, 8)  # a graph has fixed shapes, so a batch takes the next size up
 WARM_UP_RUNS = 3
 ALIGNMENT = 64  # values; cuDNN's fast kernels need aligned weights
+
+# Before torch 2.7, a graph can't be replayed while another thread captures one, as it does during a reload.
+GRAPHS = threading.Lock()
+
+
+@cache
+def _side_stream() -> torch.cuda.Stream:
+    """One for all, since each stream keeps a cuBLAS workspace for good."""
+    return torch.cuda.Stream()
 
 
 class FixedStage:
@@ -37,7 +47,8 @@ class FixedStage:
 
     def _compute_or_replay(self) -> None:
         if self._graph:
-            self._graph.replay()
+            with GRAPHS:
+                self._graph.replay()
         else:
             self._compute()
 
@@ -47,15 +58,14 @@ class FixedStage:
         self._written = {name: carry[name] for name in self._writes}
 
     def _capture(self) -> torch.cuda.CUDAGraph:
-        side = torch.cuda.Stream()
+        side = _side_stream()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
             for _ in range(WARM_UP_RUNS):
                 self._compute()
         torch.cuda.current_stream().wait_stream(side)
         graph = torch.cuda.CUDAGraph()
-        # During a reload, another thread is still serving the old bundle.
-        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        with GRAPHS, torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
             self._compute()
         return graph
 

@@ -12,7 +12,7 @@ from edgetailor.serving.transport.exposure import check_access
 from edgetailor.serving.transport.keyring import CAMERAS, OPERATORS, Keyring
 from edgetailor.serving.transport.listeners import ImagezmqPublishers, ImagezmqRequests, Listener
 from edgetailor_client.endpoints import control_endpoint
-from edgetailor_client.protocol import MAX_HEADER_BYTES, MAX_PAYLOAD_BYTES
+from edgetailor_client.protocol import MAX_PAYLOAD_BYTES
 from edgetailor_models.errors import UserError
 from edgetailor_models.runtime.files import hold_lock
 
@@ -20,6 +20,7 @@ QUEUED_REQUESTS = 16  # for each client; beyond that, the client waits
 QUEUED_REPLIES = 10_000  # for each client that isn't reading; beyond that, its replies are dropped
 QUEUED_CONTROL_REPLIES = 256
 # ZeroMQ hangs up on an oversize part without a word, so leave room to refuse the merely large by name.
+LARGEST_CONTROL_PART = 4 * 2**20  # a frame of a model's own size
 LARGEST_PART = MAX_PAYLOAD_BYTES + 2**20
 
 
@@ -29,7 +30,7 @@ class Sockets:
         local, access = config.serving.endpoint, config.access
         check_access(config)
         frames = self._open(zmq.ROUTER, LARGEST_PART, QUEUED_REPLIES)
-        self.control = self._open(zmq.ROUTER, 16 * MAX_HEADER_BYTES, QUEUED_CONTROL_REPLIES)
+        self.control = self._open(zmq.ROUTER, LARGEST_CONTROL_PART, QUEUED_CONTROL_REPLIES)
         self.control.router_mandatory = True  # which shows when a subscriber has gone
         self._bind(frames, local, access.frames_group)
         self._bind(self.control, control_endpoint(local), access.control_group)

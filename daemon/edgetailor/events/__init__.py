@@ -1,0 +1,1 @@
+"""Events: their store, their snapshots, and the alerts that tell of them."""
