@@ -164,7 +164,7 @@ def malformed_message(rng: np.random.Generator, files: list[bytes]) -> list[byte
     if kind == 0:
         return [rng.bytes(rng.integers(80)) for _ in range(rng.integers(1, 4))]
     if kind == 1:
-        header[str(rng.choice([*header, "camera", "captured", "deadline_ms", "shrunk"]))] = odd[rng.integers(len(odd))]
+        header[str(rng.choice([*header, "camera", "captured", "deadline_ms", "resized"]))] = odd[rng.integers(len(odd))]
     elif kind == 2:
         payloads = [rng.bytes(rng.integers(99)) for _ in range(rng.integers(9))]
     elif kind == 3:

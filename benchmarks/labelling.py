@@ -2,63 +2,59 @@
 
 import argparse
 import itertools
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 
-from edgetailor.evaluating.replay import Stream, read_stream
 from edgetailor.messages import GalleryQuestion
 from edgetailor_models.bundle import Bundle
-from edgetailor_models.runtime.scores import Scores, score
+from field import FPS, REAL
 from tables import print_markdown
-from trials import start_replay
+from trials import prepare_worker, start_replay
 
-LABELS = 50
-SITTINGS = 5
+LABELS = 20
 
 
-def play(bundle: Bundle, images: np.ndarray, labels: np.ndarray, sittings: list[int], choice: str) -> np.ndarray:
-    """At each sitting the operator takes the top of the page, or frames drawn from those since the last sitting."""
-    replay, rng, answers, earliest = start_replay(bundle), np.random.default_rng(0), [], 0
-    for index, frame in enumerate(images):
+def second_half(bundles: Path, file: Path, sittings: int, choice: str) -> float:
+    """The sittings are spread over the first half. At each, the operator takes the top of the page, or draws lots."""
+    stream = dict(np.load(file))
+    bundle, labels = Bundle.open(bundles / str(stream["source"]).split("/")[0]), stream["labels"]
+    replay, rng, answers, earliest = start_replay(bundle, fps=FPS), np.random.default_rng(0), [], 0
+    moments = np.linspace(0, 0.4 * len(labels), sittings + 1).astype(int)[1:]
+    for index, frame in enumerate(stream["images"]):
         answers.append(replay.step(frame).class_id)
-        if index in sittings and choice != "none":
-            (gallery,) = replay.learner.report([GalleryQuestion("replay")]).answers
-            ranked = [each.sample.frame_id for each in gallery if each.worth is not None]
-            drawn, earliest = rng.permutation(np.arange(earliest, index)).tolist(), index
-            for frame_id in (ranked if choice == "ranked" else drawn)[: LABELS // len(sittings)]:
+        if index in moments:
+            report = replay.learner.report([GalleryQuestion("replay")])
+            ranked = [each.sample for each in report.answers[0] if each.worth is not None]
+            replay.exchange.apply(report)
+            replay.pipeline.recent.show(ranked)
+            drawn, earliest = rng.permutation(np.arange(max(earliest, index - 300), index)).tolist(), index
+            for frame_id in ([each.frame_id for each in ranked] if choice == "page" else drawn)[: LABELS // sittings]:
                 replay.correct(frame_id, bundle.manifest.classes[labels[frame_id]])
-    return np.array(answers)
-
-
-def one_sitting(bundle: Bundle, stream: Stream, choice: str) -> Scores:
-    """The first half of each condition plays, the operator labels, and the second halves are scored."""
-    halves = [np.array_split(np.flatnonzero(stream.condition == each), 2) for each in np.unique(stream.condition)]
-    before, after = map(np.concatenate, zip(*halves, strict=True))
-    order = np.r_[before, after]
-    answers = play(bundle, stream.images[order], stream.labels[order], [len(before)], choice)
-    return score(answers[len(before) :], stream.labels[after])
-
-
-def five_sittings(bundle: Bundle, stream: Stream, choice: str) -> Scores:
-    """At even intervals, with the whole stream scored."""
-    sittings = [round(len(stream.images) * (number + 0.25) / SITTINGS) for number in range(SITTINGS)]
-    return score(play(bundle, stream.images, stream.labels, sittings, choice), stream.labels)
+    return 100 * float(np.mean((answers == labels)[len(labels) // 2 :]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("bundle", type=Path)
-    parser.add_argument("streams", type=Path, nargs="+")
-    parser.add_argument("--choices", nargs="+", default=["none", "random", "ranked"])
-    options = parser.parse_args()
-    bundle, rows = Bundle.open(options.bundle), []
-    streams = [read_stream(file, bundle.manifest.classes) for file in options.streams]
-    for plan, choice in itertools.product((one_sitting, five_sittings), options.choices):
-        found = np.array([plan(bundle, stream, choice)[:2] for stream in streams])
-        by_stream = ", ".join(f"{each:.1f}" for each in found[:, 0])
-        rows.append([plan.__name__.replace("_", " "), choice, *found.mean(0).tolist(), by_stream])
-    print_markdown(f"{LABELS} labels", ["Given in", "Chosen", "Top-1", "Mean recall", "Top-1 by stream"], rows)
+    parser.add_argument("--bundles", type=Path, required=True)
+    parser.add_argument("--streams", type=Path, nargs="+", required=True, help="a folder of streams for each seed")
+    parser.add_argument("--cache", type=Path, required=True)
+    parser.add_argument("--jobs", type=int, default=2)
+    options, rows = parser.parse_args(), []
+    with ProcessPoolExecutor(options.jobs, get_context("spawn"), prepare_worker, (options.cache,)) as pool:
+        for sittings, choice in [(0, "none"), *itertools.product((1, 5), ("random", "page"))]:
+            runs = [
+                [
+                    pool.submit(second_half, options.bundles, each / f"{name}.npz", sittings, choice)
+                    for each in options.streams
+                ]
+                for name in REAL
+            ]
+            means = [float(np.mean([run.result() for run in seeds])) for seeds in runs]
+            rows.append([sittings, choice, float(np.mean(means)), *means])
+    print_markdown(f"Top-1 on the second half, with {LABELS} labels", ["Sittings", "Chosen by", "Mean", *REAL], rows)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ from edgetailor.demo_feed import digits
 from edgetailor.launch import running_daemon
 from edgetailor_models.data.preprocess import Framing
 from edgetailor_models.data.splits import hold_out
+from edgetailor_models.networks.architectures import network_of
+from edgetailor_models.networks.evaluation import run_all_exits
 from edgetailor_models.training.building import train_bundle
 from edgetailor_models.training.recipe import Recipe
 
@@ -57,3 +59,10 @@ def short_path():
     """pytest's own folders are too long for a socket."""
     with tempfile.TemporaryDirectory() as folder:
         yield Path(folder)
+
+
+@pytest.fixture(scope="session")
+def sure(bundle, field):
+    """For each class, the picture that the model is surest of."""
+    logits = run_all_exits(network_of(bundle), bundle.manifest.input, field).logits
+    return field.images[torch.from_numpy(logits).softmax(2).amin(0).argmax(0).numpy()]

@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 
+import av
 import numpy as np
 from PIL import Image
 
@@ -70,3 +71,30 @@ def adapt(client, frames, camera="gate", updates=1):
 
 def problems(client):
     return "; ".join(client.status()["problems"])
+
+
+def stay(client, frame, camera, start, frames=30):
+    """One picture for a while, at ten frames a second by the camera's clock. Returns when it ended."""
+    for number in range(frames):
+        client.classify(frame, camera, captured=start + number / 10)
+    return start + frames / 10
+
+
+def write_video(file, frames, codec="libx264", first=0, **options):
+    """At ten frames a second."""
+    with av.open(str(file), "w", options=options) as container:
+        stream = container.add_stream(codec, 10, {"crf": "14", "preset": "ultrafast"} if codec == "libx264" else {})
+        stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], "yuv420p"
+        for number, pixels in enumerate(frames, first):
+            (frame := av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")).pts = number
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return file
+
+
+def stripes(count, seed):
+    """Pictures that are like no digit."""
+    rng = np.random.default_rng(seed)
+    bars = (np.arange(32) + rng.integers(8, size=(count, 1))) % 8 < 4
+    frames = bars[:, :, None, None] * rng.uniform(180, 250, (count, 1, 1, 1)) + rng.normal(0, 4, (count, 32, 32, 1))
+    return frames.clip(0, 255).astype(np.uint8).repeat(3, 3)

@@ -65,7 +65,8 @@ def test_replay_is_repeatable_and_blind_to_labels(bundle, field, tmp_path):
     assert accuracy > 60 and f"{accuracy:.1f}" in reports[0] and len(scored["steady_class_id"]) == 500
     np.savez(tmp_path / "floats.npz", images=frames / 1)
     assert_refused(edgetailor("replay", bundle.path, tmp_path / "floats.npz"), "uint8")
-    assert_refused(edgetailor("replay", bundle.path, bundle.path / "manifest.json"), "numpy.savez")
+    (tmp_path / "floats.npz").write_text("x")
+    assert_refused(edgetailor("replay", bundle.path, tmp_path / "floats.npz"), "numpy.savez")
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_thresholds_fall_only_while_the_budget_binds(bundle):
     controller, seen = controller_for(bundle, mean_macs=8e6), []
     for exit in (0, 2, 0):
         for _ in range(300):
-            controller.record(exit, 0)
+            controller.record(exit, bundle.manifest.stages[exit].macs, 0)
         seen.append(controller.thresholds(0, 0)[0])
     assert seen == [bundle.manifest.ladder[rung].thresholds for rung in (0, -1, 0)]
 
@@ -130,7 +130,7 @@ def test_cameras_past_the_limit_are_answered_but_displace_only_the_idle(bundle, 
     assert {replay.step(field.images[0], f"camera{n}").class_id for n in range(5)} == {field.labels[0]}
     status = replay.status()
     assert (list(status["cameras"]), status["untracked_frames"]) == (["camera0", "camera1"], 3)
-    cameras = Cameras(1, 10, (gone := []).append)
+    cameras = Cameras(1, ("a", "b"), (gone := []).append, print)
     assert [cameras.get(*seen).tracked for seen in [("a", 0), ("b", 1), ("b", IDLE_SECONDS + 1)]] == [True, False, True]
     assert gone == ["a"]
 

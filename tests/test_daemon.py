@@ -85,7 +85,7 @@ def test_a_buffer_may_be_reused_as_soon_as_it_is_submitted(frozen, field):
         (np.full((8, 8, 3), np.nan), sdk.BadFrame, "NaN"),
         (np.full((8, 8, 3), 200.0), sdk.BadFrame, "0 to 1"),
         ("photo.jpg", sdk.BadFrame, "str"),
-        (b"not an image", sdk.UndecodableImage, "neither JPEG nor PNG"),
+        (b"not an image", sdk.UndecodableImage, "known format"),
         (encoded(np.eye(99, dtype=np.uint8) * 255, "JPEG")[:500], sdk.UndecodableImage, "truncated"),
         (png_claiming(9000, 9000), sdk.TooLarge, "9000x9000"),
         (png_claiming(60000, 60000), sdk.TooLarge, "pixels"),
@@ -119,7 +119,8 @@ def test_a_bad_frame_gets_a_typed_error_and_disturbs_no_other(frozen, field, fra
         ([GOOD | {"deadline_ms": -1}, bytes(12)], "bad_message", 7),
         ([GOOD | {"op": "pause"}], "bad_message", 7),
         ([GOOD, *[b""] * 5000], "bad_message", 7),
-        ([GOOD | {"shrunk": [9, "x"]}, bytes(12)], "bad_message", 7),
+        ([GOOD | {"resized": [9, "x"]}, bytes(12)], "bad_message", 7),
+        ([GOOD | {"shrunk": [9, 2]}, bytes(12)], "stale_shrink", 7),
         ([GOOD, bytes(11)], "bad_frame", 7),
     ],
 )

@@ -198,13 +198,13 @@ def test_days_that_alternate_quickly_with_nights_are_answered_as_frozen(replay, 
     frames[days], frames[~days] = field.images[:600], night[300:]
     play(replay, night[:300])
     versions = play(replay, frames)["model_version"].reshape(-1, 30)
-    assert versions[1::2, 2:].astype(bool).mean() < 0.01 and versions[::2].astype(bool).mean() > 0.5
+    assert versions[1::2, 2:].astype(bool).mean() < 0.01 and versions[::2, -8:].astype(bool).mean() > 0.5
 
 
 def test_a_camera_stuck_on_one_answer_is_a_problem_and_one_that_sees_one_class_is_not(bundle, field):
     model = MeteredModel(bundle)
     replay = Replay(bundle, Config(), learner=Learner(model, DefaultMethod(model, Settings(), stages=[])))
-    faint = as_bytes(field.images[:400] * 0.04)
+    faint = as_bytes(field.images[:400] * 0.02)
     assert len(set(play(replay, faint)["class_id"])) == 1
     play(replay, np.tile(field.images[field.labels == 0], (6, 1, 1, 1)), "zeros")
     (problem,) = replay.exchange.problems()

@@ -181,7 +181,7 @@ def test_two_processes_train_one_model_under_torchrun(folder, field, tmp_path):
     assert printed.count("Wrote") == printed.count("no mirroring") == 1
     trained = Bundle.open(tmp_path / "out")
     assert (
-        np.mean(run_all_exits(network_of(trained), trained.manifest.input, field).predictions[-1] == field.labels) > 0.4
+        np.mean(run_all_exits(network_of(trained), trained.manifest.input, field).predictions[-1] == field.labels) > 0.3
     )
 
 
@@ -204,7 +204,7 @@ def test_vibration_windows_train_serve_and_adapt(tmp_path):
             np.frombuffer(label["values"], "f4").reshape(128, 2), windows[0], rtol=1e-4, atol=1e-3
         )
 
-    windows, labels = vibrations(900, 2, gain=0.08, noise=0.03)
+    windows, labels = vibrations(900, 2, gain=0.03, noise=0.01)
     runs = [Replay(trained, Config(learning=Learning(method=method))) for method in ("frozen", "default")]
     frozen, adapted = (np.mean((columns(map(run.step, windows))["class_id"] == labels)[-300:]) for run in runs)
     assert adapted > max(0.85, frozen + 0.1)

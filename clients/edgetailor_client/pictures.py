@@ -22,6 +22,7 @@ UNREADABLE_SUFFIXES = {".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", "
 MAX_SIDE = 65536
 MAX_LOSSLESS_PIXELS = 50_000_000  # unlike a JPEG it must be decoded at full size, and a small file can hold a huge one
 JPEG_END = b"\xff\xd9"
+LEAST_DRAFT = 128
 END_PADDING = 4096
 
 # What Pillow and its plug-ins raise on a damaged file.
@@ -42,12 +43,14 @@ def open_picture(content: bytes | memoryview, size: Size | None = None) -> Image
         )
         check_size(*image.size, MAX_PIXELS if image.format in ("JPEG", "MPO") else MAX_LOSSLESS_PIXELS)
         if size:
-            image.draft(None, (LEAST_BOX_RATIO * size[1], LEAST_BOX_RATIO * size[0]))
+            image.draft(
+                None, (max(LEAST_BOX_RATIO * size[1], LEAST_DRAFT), max(LEAST_BOX_RATIO * size[0], LEAST_DRAFT))
+            )
         image.load()
         # The decoder paints grey whatever else is missing.
         is_open_ended = image.format == "JPEG" and JPEG_END not in bytes(content[-END_PADDING:])
         if is_open_ended and set(np.ravel(image.getpixel((-1, -1))).tolist()) <= {127, 128}:  # type: ignore[arg-type]
-            raise OSError("the file is cut off")
+            raise OSError("the file is truncated")
         ImageOps.exif_transpose(image, in_place=True)
         return image
     except Image.DecompressionBombError as error:

@@ -25,7 +25,7 @@ def resize_rows(read: Callable[[int, int], np.ndarray], given: Size, size: Size)
     step, bands = max(1, BAND_PIXELS // (given[1] * down)), []
     for start in range(0, len(rows), step):
         tops = rows[start : start + step]
-        band = read(tops[0], tops[-1] + down)
+        band = read(int(tops[0]), int(tops[-1]) + down)
         bands.append(_box_means(band, tops - tops[0], down, columns, across))
     pixels = np.concatenate(bands, dtype=np.uint8, casting="unsafe")
     if pixels.shape[:2] == size:

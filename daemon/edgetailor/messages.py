@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from edgetailor_models.added import AddedClasses
 from edgetailor_models.bundle import Weights
 from edgetailor_models.data.preprocess import Framing
-from edgetailor_models.runtime.added import AddedClasses
 
 # A Sample in plain types, which the serving process pickles many times faster.
 Served = tuple[int, str, bytes, int, bool, float, bool]

@@ -13,10 +13,10 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from safetensors import numpy as safetensors
 
+from edgetailor_models.added import AddedClasses
 from edgetailor_models.data.labelled import Labelled
 from edgetailor_models.data.preprocess import InputSpec
 from edgetailor_models.errors import UserError, first_problem
-from edgetailor_models.runtime.added import AddedClasses
 
 FORMAT = 2
 MANIFEST = "manifest.json"

@@ -45,12 +45,15 @@ class Newest:
 
     def _play(self) -> int:
         count = 0
-        for shot in self._source.shots(paced=True):
-            count += 1
-            self._report(None)
-            with self._changed:
-                self._shot = shot
-                self._changed.notify()
+        try:
+            for count, shot in enumerate(self._source.shots(paced=True), 1):  # noqa: B007
+                self._report(None)
+                with self._changed:
+                    self._shot = shot
+                    self._changed.notify()
+        except SourceError:
+            if count != 1:  # a camera that gives one picture may simply hang up after it
+                raise
         return count
 
     def _follow(self) -> None:

@@ -51,7 +51,7 @@ class Alert(threading.Thread):
                 failure, pause = f"{self.name}: {error}", min(max(2 * pause, RETRY_SECONDS[0]), RETRY_SECONDS[1])
                 if failure != self._failure:
                     log.warning("%s", failure)
-                self._failure = failure
+                self._failure, self._behind_since = failure, None
             else:
                 self._failure, pause = None, 0.0
                 self._bell.wait(self.tick_seconds)
@@ -61,11 +61,9 @@ class Alert(threading.Thread):
         self._bell.set()
 
     def problems(self) -> list[str]:
-        if self._failure:
-            return [f"{self._failure}; events are kept, and will follow"]
-        since = self._behind_since
-        is_slow = since and time.monotonic() - since > BEHIND_SECONDS
-        return [f"{self.name}: it is slow, and events are waiting for it"] if is_slow else []
+        if (since := self._behind_since) and time.monotonic() - since > BEHIND_SECONDS:
+            return [f"{self.name}: it is slow, and events are waiting for it"]
+        return [f"{self._failure}; events are kept, and will follow"] if self._failure else []
 
     def _catch_up(self) -> None:
         cursors = self._recorder.cursors

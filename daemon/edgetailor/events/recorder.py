@@ -1,4 +1,4 @@
-"""Writes visits and decisions to the store from a thread of its own, within a share of the write cap."""
+"""Writes visits and decisions to the store from a thread of its own, within the write cap."""
 
 import logging
 import threading
@@ -11,7 +11,7 @@ from edgetailor.config import State
 from edgetailor.events.snapshots import Snapshot, snapshot_of
 from edgetailor.events.store import EventStore
 from edgetailor.serving.visits import Visit
-from edgetailor.state.write_cap import EVENTS_SHARE, HOUR, WriteCap
+from edgetailor.state.write_cap import HOUR, ROWS_SHARE, SNAPSHOTS_SHARE, WriteCap
 from edgetailor_client.errors import Refused
 from edgetailor_client.protocol import Message
 from edgetailor_models.data.preprocess import Framing
@@ -26,9 +26,9 @@ BLOCKED_SECONDS = 5.0
 WAITING_VISITS = 20_000
 WAITING_PICTURES = 128
 SNAPSHOTS_A_TICK = 8  # each takes a few milliseconds of a core
-# Shares of this cap. Past each there is no better snapshot for one that has any; then none; then rows go in batches.
-RETAKING_SHARE, SNAPSHOT_SHARE = 0.4, 0.75
-COMMIT_BYTES, ROW_BYTES = 8192, 1024  # a page for each camera's index, and a quarter of one for each event
+RETAKING_SHARE, SNAPSHOT_SHARE = 0.5, 0.95  # of their cap; past these there is no second snapshot, and no first
+BATCHING_SHARE = 0.5  # of the rows' cap; past it, writes are spaced out
+COMMIT_BYTES, ROW_BYTES = 6144, 1024  # a page for each camera's index, and a quarter of one for each event
 
 
 @dataclass
@@ -56,11 +56,14 @@ class Recorder(threading.Thread):
         self._failure: str | None = None
         self._snapshot_failure: str | None = None
         self._damage: list[str] = []
-        self._cap = WriteCap(0)
+        self.files_cap = WriteCap(0)  # shared with the checkpointer
+        self._snapshots_cap, self._rows_cap = WriteCap(0), WriteCap(0)
         self.set_settings(settings)
 
     def set_settings(self, settings: State) -> None:
-        self._settings, self._cap.bytes_an_hour = settings, EVENTS_SHARE * settings.max_write_mb_per_hour * 1e6
+        self._settings, whole = settings, settings.max_write_mb_per_hour * 1e6
+        self._rows_cap.bytes_an_hour, self.files_cap.bytes_an_hour = ROWS_SHARE * whole, (1 - ROWS_SHARE) * whole
+        self._snapshots_cap.bytes_an_hour = SNAPSHOTS_SHARE * whole
 
     def note_visit(self, visit: Visit, framing: Framing) -> None:
         """On the serving thread."""
@@ -128,9 +131,10 @@ class Recorder(threading.Thread):
                 self._entries[visit] = Entry(next(self._ids), framing)
             entry, picture, visit.picture = self._entries[visit], visit.picture, None
             share = RETAKING_SHARE if entry.snapshot_bytes else SNAPSHOT_SHARE
+            used = max(self._snapshots_cap.share_used(now), self.files_cap.share_used(now))
             if picture is None or not self._settings.keep_frames:
                 continue
-            if self._cap.share_used(now) < share and held < WAITING_PICTURES:
+            if used < share and held < WAITING_PICTURES:
                 entry.snapshot, held, allowance = snapshot_of(*picture, framing), held + 1, allowance - 1
                 time.sleep(TICK_SECONDS / SNAPSHOTS_A_TICK * (allowance < 0))
             elif not entry.snapshot_bytes:
@@ -143,13 +147,13 @@ class Recorder(threading.Thread):
             due = dict(self._entries)
         decisions, cursors = list(self._decisions), dict(self.cursors)
         size = COMMIT_BYTES + ROW_BYTES * len({visit.camera for visit in due}) + ROW_BYTES // 4 * len(due)
-        spacing = HOUR * size / ((1 - SNAPSHOT_SHARE) * self._cap.bytes_an_hour)
-        if not forced and self._cap.share_used(now) >= SNAPSHOT_SHARE and now - self._written_at < spacing:
+        spacing = HOUR * size / ((1 - BATCHING_SHARE) * self._rows_cap.bytes_an_hour)
+        if not forced and self._rows_cap.share_used(now) >= BATCHING_SHARE and now - self._written_at < spacing:
             return
         if due or decisions or (is_upkeep and cursors != self._saved_cursors):
             rows = {visit: self._row(visit, entry, now) for visit, entry in due.items()}
             self.store.write(list(rows.values()), decisions, cursors)
-            self._cap.record(None, int(size), now)
+            self._rows_cap.record(None, size, now)
             self._written_at, self._saved_cursors = now, cursors
             for visit, row in rows.items():
                 entry = self._entries.pop(visit) if row["end"] is not None else self._entries[visit]
@@ -177,6 +181,7 @@ class Recorder(threading.Thread):
                 self._snapshot_failure = f"snapshots cannot be saved ({error.strerror})"
                 return row
             self._snapshot_failure = None
-            self._cap.record(None, size, now)
+            for cap in (self._snapshots_cap, self.files_cap):
+                cap.record("", size, now)  # no camera has that name
             row |= {"snapshot": name, "snapshot_bytes": size, "replaced_bytes": entry.snapshot_bytes}
         return row

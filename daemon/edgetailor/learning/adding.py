@@ -13,10 +13,10 @@ from edgetailor.learning.jobs import Job, Steps, compute
 from edgetailor.learning.stages.contract import Source
 from edgetailor.learning.teaching import show_teacher
 from edgetailor.messages import Correction
+from edgetailor_models.added import AddedClasses
 from edgetailor_models.data.augmentation import with_faults
 from edgetailor_models.data.groups import directions
 from edgetailor_models.networks.linear import cross_entropy, fit_linear
-from edgetailor_models.runtime.added import AddedClasses
 
 LABELS_A_CLASS = 64
 MOST_PICTURES = 768

@@ -49,6 +49,7 @@ class Deployment:
             CheckpointStore(self._adapted / bundle.fingerprint / config.learning.method.value),
             self.exchange,
             config.state,
+            recorder.files_cap,
         )
         self.link: LearnerLink | None = None
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgetailor.serving.engines.engine import Stage
-from edgetailor_models.runtime.added import AddedClasses
+from edgetailor_models.added import AddedClasses
 
 Classifier = tuple[np.ndarray, np.ndarray]  # weight and bias
 

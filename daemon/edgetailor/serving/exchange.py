@@ -12,7 +12,7 @@ from edgetailor.serving.decisions import DecisionLog
 from edgetailor.serving.pipeline import Pipeline
 from edgetailor.serving.registry import SHARED
 from edgetailor_client.errors import Refused
-from edgetailor_models.runtime.added import AddedClasses
+from edgetailor_models.added import AddedClasses
 
 WAITING_CORRECTIONS = 4096
 MOST_FRAMES_A_SECOND = 600  # more would leave the learner no time for anything but looking

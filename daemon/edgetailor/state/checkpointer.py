@@ -12,7 +12,7 @@ from edgetailor.serving.exchange import Exchange
 from edgetailor.serving.registry import SHARED, Version
 from edgetailor.state.checkpoints import CLASSES, FRAMES, KINDS, MEMORY, VERSIONS, CheckpointStore, Files
 from edgetailor.state.parts import detach_weights, part_names
-from edgetailor.state.write_cap import EVENTS_SHARE, WriteCap
+from edgetailor.state.write_cap import WriteCap
 from edgetailor_client.errors import Refused
 from edgetailor_models.bundle import Weights
 from edgetailor_models.runtime.allocator import release_freed_memory
@@ -32,11 +32,13 @@ Key = tuple[str, str | None]  # a kind of file, and a camera
 
 
 class Checkpointer(threading.Thread):
-    def __init__(self, store: CheckpointStore, exchange: Exchange, settings: State) -> None:
+    def __init__(
+        self, store: CheckpointStore, exchange: Exchange, settings: State, cap: WriteCap | None = None
+    ) -> None:
         super().__init__(name="checkpointer", daemon=True)
         self.store, self.lock, self.restored = store, threading.RLock(), threading.Event()
         self._exchange, self._pipeline, self._keep_frames = exchange, exchange.pipeline, settings.keep_frames
-        self._cap, self._bytes_written = WriteCap((1 - EVENTS_SHARE) * settings.max_write_mb_per_hour * 1e6), 0
+        self._cap, self._bytes_written = cap or WriteCap(settings.max_write_mb_per_hour * 1e6), 0
         self._stopping = threading.Event()
         self._saved: dict[Key, tuple[object, float]] = {}  # a mark of what was saved, and when
         self._capped: dict[Key, tuple[int, float]] = {}  # the bytes that it needs, and since when
