@@ -72,13 +72,14 @@ def test_it_tells_classes_by_colour_in_spite_of_grey_copies_and_serves_as_torch_
 
 
 def test_the_teacher_adapts_it_to_a_new_camera_and_is_paid_for(trained):
-    """It is mounted further off, and sees four things at once."""
+    """It looks through a fence."""
     frames, labels = photos(200, 2)
-    frames = np.tile(frames[:, ::2, ::2], (1, 2, 2, 1))
+    frames[:, ::8] = frames[:, :, ::8] = 30
     (adapted, replay), (frozen, _) = (play(trained, frames, method) for method in ("default", "frozen"))
     right, was_right = ((each["class_id"] == labels)[100:] for each in (adapted, frozen))
     assert right.mean() > was_right.mean() + 0.08
     assert adapted["unknown"][100:][right].mean() < 0.15 < 0.5 < frozen["unknown"].mean()
+    assert (adapted["exit"] == 1).any() and not (frozen["exit"] == 1).any()
     status = replay.status()
     assert status["cameras"]["gate"]["trusted"] and not replay.exchange.problems()
     assert status["learner"]["macs"] > 150 * trained.manifest.teacher.macs

@@ -101,7 +101,9 @@ function drawList() {
     made.className = [kind, selected.has(item.id) && "chosen", unsaved.has(item.id) && "unsaved"].filter(Boolean).join(" ");
     made.querySelector("span").textContent = caption(item);
   }
-  if (drawn.get("first chosen") !== state.selected[0]) document.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
+  // As much as possible of a group should be seen before it is labelled.
+  const block = selected.size > 1 && cards.keys().next().value?.id !== state.selected[0] ? "start" : "nearest";
+  if (drawn.get("first chosen") !== state.selected[0]) document.querySelector(".chosen")?.scrollIntoView({ block });
   drawn.set("first chosen", state.selected[0]);
   $("more").hidden = !state.next;
 }

@@ -170,8 +170,8 @@ class Pipeline:
         said = (classes[class_id], class_id, confidence, exit + 1, model.version.number, classes[steady], steady)
         result, visits = Result(frame_id, *said, unknown, cut_short, reused), camera.visits
         moment = time.time() if job.captured is None else job.captured
-        was_resized = type(job.original) is float
-        yield position, result, bool(was_resized and visits and self.on_visit and visits.wants_whole(said[0], moment))
+        is_rare, may_ask = not unknown and camera.is_rare(class_id), self.on_visit and type(job.original) is float
+        yield position, result, bool(may_ask and visits and visits.wants_whole(result.label, moment, is_rare))
 
         macs, seconds = 0 if reused else self.manifest.stages[exit].macs, time.perf_counter() - job.arrived
         self._exits[exit] += 1
@@ -179,7 +179,6 @@ class Pipeline:
         self._reused += reused
         self._macs += macs
         self.controller.record(exit, macs, seconds := 0.0 if self._simulated else seconds)
-        is_rare = not unknown and camera.is_rare(class_id)
         if on_result := self.on_result:
             on_result(job, result, camera.tracked and steady != camera.steady_class, is_rare)
         camera.steady_class = steady

@@ -90,12 +90,14 @@ class Visits:
                 self.current, self._picture_due = visit, moment + PICTURE_SECONDS
                 self._tell(visit)
 
-    def wants_whole(self, label: str, moment: float) -> bool:
+    def wants_whole(self, label: str, moment: float, is_rare: bool) -> bool:
         """For the frame after one with this label. Sending it takes longer, so a flickering camera is seldom asked."""
         if self.current and self.current.label == label:
             wanted = moment >= self._picture_due
+        elif rival := self._rivals.get(label):  # by now a visitor is well in view
+            wanted = not rival.is_whole and rival.evidence >= CONFIRMING_SECONDS / 2
         else:
-            wanted = label not in self._rivals
+            wanted = is_rare or self._usual_gap >= CONFIRMING_SECONDS / 4  # the next frame may confirm it
         spent = max(self._requests_until, moment - PICTURE_BURST * PICTURE_REFILL_SECONDS) + PICTURE_REFILL_SECONDS
         if wanted := wanted and spent <= moment:
             self._requests_until = spent

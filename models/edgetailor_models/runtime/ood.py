@@ -11,6 +11,7 @@ PROBE_LIMIT = 0.42
 # Wider features are cut down to their main axes, since every answer pays for this product.
 WIDEST, MAIN_AXES = 128, 64
 FALSE_UNKNOWN_SHARE = 0.02
+LEAST_UNPROVEN_LIMIT = 2.0  # in units of the spread within a class
 ROWS_LOOKED_AT = 32
 LEAST_NEIGHBOUR_CORRELATION = 0.12  # four standard deviations above what noise shows at 32 px
 
@@ -49,6 +50,8 @@ class ClassGeometry:
         whitener = basis @ axes / np.sqrt((variances + SHRINKAGE * variances.mean() + 1e-8) * len(variances))
         geometry = cls(whitener.astype(np.float32, order="C"), (means @ whitener).astype(np.float32), np.zeros(1))
         limit = np.quantile(geometry.distance(held_features, held_answers), 1 - FALSE_UNKNOWN_SHARE, method="higher")
+        if len(held_answers) * FALSE_UNKNOWN_SHARE < 1:  # so few may all happen to lie close
+            limit = max(limit, LEAST_UNPROVEN_LIMIT)
         return cls(geometry.whitener, geometry.centres, np.array([limit], np.float32))
 
     @classmethod
