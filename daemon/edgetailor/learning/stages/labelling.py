@@ -17,6 +17,7 @@ BALANCING_STEPS = 12
 RAREST_SHARE = 0.01  # of an even one
 VOTING_ROUNDS = 4
 ONE_WAY_NEIGHBOUR = 0.25
+LEAST_DOUBT = 0.02
 NEARLY_ALL = 0.85
 FEWEST_TO_CONDEMN = 40
 LABELS_PULL = 2e-3
@@ -32,11 +33,12 @@ def label_pictures(candidate: Candidate, round: Round) -> Candidate:
     if all(picture.is_taught for picture in pictures):
         teacher = np.stack([picture.teacher_logits for picture in pictures])
         seen = directions(np.stack([picture.teacher_features for picture in pictures]))
-        places = directions(np.hstack([settings.teacher_weight * seen, places]), False)
+        say = _teachers_say(own, teacher)
+        places = directions(np.hstack([say * settings.teacher_weight * seen, places]), False)
         # A new camera biases each model towards some classes. But where the two agree, the mix may really be uneven.
         stiffness = (np.mean(own.argmax(1) != teacher.argmax(1)) / settings.usual_disagreement) ** 0.5
         own, teacher = (balanced(each, stiffness * settings.own_balancing) for each in (own, teacher))
-        logits, agreed = own + teacher, own.argmax(1) == teacher.argmax(1)
+        logits, agreed = own + say**0.5 * teacher, own.argmax(1) == teacher.argmax(1)
         trusted = _trust(own, teacher, settings)
     else:
         alone = manifest.teacher is None  # or else the teacher just hasn't seen enough yet
@@ -100,6 +102,12 @@ def _lesson_of_labels(logits: np.ndarray, places: np.ndarray, labels: np.ndarray
 
     weight, bias = fit_linear(torch.from_numpy(places), logits.shape[1], loss, LABELS_PULL)
     return places @ weight.numpy().T + bias.numpy()
+
+
+def _teachers_say(own: np.ndarray, teacher: np.ndarray) -> float:
+    """Less than 1 where it is the more doubtful of the two, as on a meter's digits, which are unlike its photos."""
+    ours, theirs = (1 - softmax(logits, 1).max(1).mean() + LEAST_DOUBT for logits in (own, teacher))
+    return min(1.0, float(2 * ours / (ours + theirs)))
 
 
 def _trust(own: np.ndarray, teacher: np.ndarray, settings: Settings) -> bool | None:
