@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import json
 import subprocess
 import tempfile
 import time
@@ -74,10 +73,10 @@ def published(endpoint: str, frames: list) -> str:
                 for frame in frames:
                     container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
                 container.mux(stream.encode())
-        printed = subprocess.check_output(
-            ["edgetailor", "publish", source, "--endpoint", endpoint, "--json", "--every-frame"]
-        )
-    return f"{1000 * np.diff([json.loads(line)['captured'] for line in printed.splitlines()]).mean():.2f}"
+        command = ["edgetailor", "publish", source, "--endpoint", endpoint, "--every-frame"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as publisher:
+            moments = [time.perf_counter() for _ in publisher.stdout]
+    return f"{1000 * np.diff(moments).mean():.2f}"
 
 
 def main() -> None:
@@ -87,7 +86,7 @@ def main() -> None:
     options = parser.parse_args()
     images = read_stream(options.stream, Bundle.open(options.bundle).manifest.classes).images
     large = enlarged(images[:16]) * 4
-    inputs = {"32 px": list(images[:1000]), "1080p raw": large, "1080p JPEG": [*map(as_jpeg, large)]}
+    inputs = {"Its own size": list(images[:1000]), "1080p raw": large, "1080p JPEG": [*map(as_jpeg, large)]}
     with running_daemon(options.bundle) as client, zmq.Context() as context, context.socket(zmq.DEALER) as socket:
         socket.connect(client.endpoint)
         rows = [

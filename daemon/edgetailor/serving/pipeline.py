@@ -169,7 +169,7 @@ class Pipeline:
         self.recent.answered.append(served)
         said = (classes[class_id], class_id, confidence, exit + 1, model.version.number, classes[steady], steady)
         result, visits = Result(frame_id, *said, unknown, cut_short, reused), camera.visits
-        moment = time.time() if job.captured is None else job.captured
+        moment = time.time() if job.captured is None else float(job.captured)
         is_rare, may_ask = not unknown and camera.is_rare(class_id), self.on_visit and type(job.original) is float
         yield position, result, bool(may_ask and visits and visits.wants_whole(result.label, moment, is_rare))
 

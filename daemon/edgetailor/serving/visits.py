@@ -13,6 +13,7 @@ RARE_FRAMES = 2
 RARE_CONFIDENCE = 0.8
 SILENCE_SECONDS = 60.0
 SILENCE_FRAMES = 5  # for a camera that is slower than that
+LONGEST_GAP = 3600.0  # a camera's clock may jump any distance
 PICTURE_SECONDS = 1.0  # between requests for a whole frame; it doubles over a visit
 PICTURE_BURST = 3
 PICTURE_REFILL_SECONDS = 5.0
@@ -56,7 +57,7 @@ class Visits:
         label, confidence, gap = result.label, result.confidence, moment - self._before
         if abs(gap) > self.patience:
             self.finish()
-        gap, self._before = abs(gap) if self._before > -np.inf else 0.0, moment
+        gap, self._before = min(abs(gap), LONGEST_GAP) if self._before > -np.inf else 0.0, moment
         self._usual_gap += (gap - self._usual_gap) / 4
         # An answer that is no surer than a coin says little.
         weight = min(max(min(gap, 4 * self._usual_gap), FRAME_SECONDS[0]), FRAME_SECONDS[1]) * confidence**2
