@@ -39,7 +39,9 @@ def day(bundle: Bundle, video: Path) -> None:
         result, pictures = Result(0, "a", 0, 1, 1, 0, "a", 0, False, False, False), itertools.cycle(frames[::50])
         for number, second in enumerate(np.arange(0, 86400, SECONDS_BETWEEN_EVENTS / CAMERAS)):
             picture = spec.from_array(frame := next(pictures)), frame
-            recorder.note_visit(Visit(str(number % CAMERAS), "a", second, second, result, picture, True, has_ended=True), spec)
+            recorder.note_visit(
+                Visit(str(number % CAMERAS), "a", second, second, result, picture, True, has_ended=True), spec
+            )
             recorder.save(second)
         store.close()
         size = sum(file.stat().st_size for file in Path(folder).rglob("*") if file.is_file()) / 1e6
@@ -51,7 +53,9 @@ def day(bundle: Bundle, video: Path) -> None:
         times = race({name: partial(connect_edgetailor, each.endpoint) for name, each in clients.items()}, frames * 5)
     fresh, full = (times[name][0].mean() for name in clients)
     header = ["Events", "Store, MB", "Its bound", "Round trip on an empty store, ms", "On this one", "Ratio"]
-    print_markdown("A day", header, [[number + 1, size, BOUND_MB, f"{fresh:.3f}", f"{full:.3f}", f"{full / fresh:.2f}"]])
+    print_markdown(
+        "A day", header, [[number + 1, size, BOUND_MB, f"{fresh:.3f}", f"{full:.3f}", f"{full / fresh:.2f}"]]
+    )
 
 
 def queries(bundle: Bundle, video: Path) -> None:
@@ -67,7 +71,13 @@ def queries(bundle: Bundle, video: Path) -> None:
         (store := EventStore(Path(folder))).write(events, [], {})
         store.close()
         with running_daemon(bundle.path, *FROZEN, "--state", folder) as client:
-            for flags in ("--since 1h", "--label fox", "--camera 7 --label fox", "--camera 7 --since 1d", "--label dog"):
+            for flags in (
+                "--since 1h",
+                "--label fox",
+                "--camera 7 --label fox",
+                "--camera 7 --since 1d",
+                "--label dog",
+            ):
                 began, command = time.perf_counter(), ["edgetailor", "events", "--endpoint", client.endpoint, "--json"]
                 lines = subprocess.check_output([*command, *flags.split()]).count(b"\n")
                 rows.append([f"`{flags}`", lines, f"{time.perf_counter() - began:.2f}"])
@@ -78,15 +88,24 @@ def zones(bundle: Bundle, video: Path) -> None:
     regions = [f"{left},{top},480,270" for left in range(0, 1920, 480) for top in range(0, 1080, 270)]
     with tempfile.TemporaryDirectory() as folder, running_daemon(bundle.path, *FROZEN) as client:
         with av.open(video) as source, av.open(large := f"{folder}/large.mp4", "w") as container:
-            stream = container.add_stream("libx264", 25, {"preset": "veryfast"}, width=1920, height=1080, bit_rate=4_000_000)
+            stream = container.add_stream(
+                "libx264", 25, {"preset": "veryfast"}, width=1920, height=1080, bit_rate=4_000_000
+            )
             for frame in itertools.islice(source.decode(video=0), 500):
-                container.mux(stream.encode(av.VideoFrame.from_ndarray(frame.to_ndarray(width=1920, height=1080, format="rgb24"), "rgb24")))
+                container.mux(
+                    stream.encode(
+                        av.VideoFrame.from_ndarray(frame.to_ndarray(width=1920, height=1080, format="rgb24"), "rgb24")
+                    )
+                )
             container.mux(stream.encode())
 
         def cpu_seconds(*flags: list[str]) -> float:
             before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
             for each in flags:
-                subprocess.run(["edgetailor", "publish", large, "--endpoint", client.endpoint, "--every-frame", "--quiet", *each], check=True)
+                subprocess.run(
+                    ["edgetailor", "publish", large, "--endpoint", client.endpoint, "--every-frame", "--quiet", *each],
+                    check=True,
+                )
             return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
         together = cpu_seconds([f"--zone={number}={region}" for number, region in enumerate(regions)])

@@ -44,7 +44,8 @@ def main() -> None:
     options, rows, snapshots = parser.parse_args(), [], []
     with tempfile.TemporaryDirectory() as folder:
         videos = {"day": options.video} | {
-            each.__name__: refilm(options.video, each, Path(folder, f"{each.__name__}.mp4")) for each in (dusk, infrared)
+            each.__name__: refilm(options.video, each, Path(folder, f"{each.__name__}.mp4"))
+            for each in (dusk, infrared)
         }
         for name, video in videos.items():
             with running_daemon(options.bundle) as client:
