@@ -95,6 +95,6 @@ def write_video(file, frames, codec="libx264", first=0, **options):
 def stripes(count, seed):
     """Pictures that are like no digit."""
     rng = np.random.default_rng(seed)
-    bars = (np.arange(32) + rng.integers(8, size=(count, 1))) % 8 < 4
+    bars = (np.arange(32) + rng.integers(2, size=(count, 1))) % 8 < 4
     frames = bars[:, :, None, None] * rng.uniform(180, 250, (count, 1, 1, 1)) + rng.normal(0, 4, (count, 32, 32, 1))
     return frames.clip(0, 255).astype(np.uint8).repeat(3, 3)

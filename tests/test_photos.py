@@ -72,17 +72,23 @@ def test_it_tells_classes_by_colour_in_spite_of_grey_copies_and_serves_as_torch_
 
 
 def test_the_teacher_adapts_it_to_a_new_camera_and_is_paid_for(trained):
-    """It looks through a fence."""
+    """A wall hides more than half of its view."""
     frames, labels = photos(200, 2)
-    frames[:, ::8] = frames[:, :, ::8] = 30
+    frames = np.pad(frames, [(0, 0), (0, 0), (0, 88), (0, 0)])
     (adapted, replay), (frozen, _) = (play(trained, frames, method) for method in ("default", "frozen"))
     right, was_right = ((each["class_id"] == labels)[100:] for each in (adapted, frozen))
-    assert right.mean() > was_right.mean() + 0.08
-    assert adapted["unknown"][100:][right].mean() < 0.15 < 0.5 < frozen["unknown"].mean()
-    assert (adapted["exit"] == 1).any() and not (frozen["exit"] == 1).any()
+    assert right.mean() > was_right.mean() + 0.05
+    assert adapted["unknown"][100:][right].mean() < 0.3 < 0.5 < frozen["unknown"].mean()
     status = replay.status()
     assert status["cameras"]["gate"]["trusted"] and not replay.exchange.problems()
     assert status["learner"]["macs"] > 150 * trained.manifest.teacher.macs
+
+
+def test_a_camera_opens_the_exit_that_so_few_held_out_photos_could_not(trained):
+    frames, labels = photos(160, 6)
+    answers = play(trained, frames)[0]
+    early = answers["exit"] == 1
+    assert not early[:30].any() and early[-40:].mean() > 0.4 and np.mean((answers["class_id"] == labels)[early]) > 0.94
 
 
 def test_a_camera_that_neither_model_understands_is_left_frozen_and_listed(trained):

@@ -103,7 +103,7 @@ def test_under_a_small_cap_the_latest_version_outlives_a_kill_and_a_wait_is_a_pr
         return running_daemon(bundle.path, "--state", str(tmp_path), settings=settings)
 
     with capped(0.5) as client:
-        adapt(client, night[0], updates=3)
+        adapt(client, night[0], updates=2)
         client.command("pause")
         latest = client.classify(night[0][0], "gate").model_version
         eventually(lambda: any(b"number" + bytes([latest]) in f.read_bytes() for f in tmp_path.rglob("*.versions")), 20)

@@ -1,14 +1,27 @@
 """Terminal output in which users' text stays text."""
 
+import sys
 import time
 from collections.abc import Iterable
+from typing import TypeVar
 from unicodedata import combining, east_asian_width
 
 from edgetailor_client.text import printable
 
+Item = TypeVar("Item")
+
 
 def say(text: str = "") -> None:
     print(printable(text), flush=True)
+
+
+def tracked(items: Iterable[Item], description: str) -> Iterable[Item]:
+    if not sys.stderr.isatty():
+        return items
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(items, description, console=Console(stderr=True), transient=True)
 
 
 def print_table(header: list[str], rows: Iterable[Iterable[object]], text_columns: int = 1) -> None:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from edgetailor.cli.options import BundlePath, ConfigPath, MethodChoice, ZoneTexts, open_source
-from edgetailor.cli.output import millions, print_table, say, shares
+from edgetailor.cli.output import millions, print_table, say, shares, tracked
 from edgetailor_models.errors import UserError
 
 if TYPE_CHECKING:
@@ -29,8 +29,6 @@ def replay(
 ) -> None:
     """Show what the daemon would make of a recording, frozen and adapting."""
     import numpy as np
-    from rich.console import Console
-    from rich.progress import track
 
     from edgetailor.config import load_config
     from edgetailor.evaluating import recordings
@@ -55,8 +53,8 @@ def replay(
         else:
             moments = recordings.video_moments(source, zones, fps)
         moments = recordings.with_spans(moments, recordings.read_spans(labels, classes, zones) if labels else [])
-        comparison, errors = Comparison(opened, settings), Console(stderr=True)
-        for moment in track(moments, "replaying", console=errors, transient=True, disable=not errors.is_terminal):
+        comparison = Comparison(opened, settings)
+        for moment in tracked(moments, "replaying"):
             comparison.step(moment)
     if not comparison.moments:
         raise UserError(f"{recording} holds no frame that can be read")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from edgetailor.cli.options import Endpoint, KeyPath, TeacherSource, connect
-from edgetailor.cli.output import say
+from edgetailor.cli.output import say, tracked
 from edgetailor_models.errors import UserError
 
 if TYPE_CHECKING:
@@ -56,19 +56,16 @@ def _folder_desk(folder: Path, source: str) -> "Desk":
 
     files = pictures_in(folder)
     import numpy as np
-    from rich.console import Console
-    from rich.progress import track
 
     from edgetailor_models.data.preprocess import Framing
     from edgetailor_models.data.reading import read_files
     from edgetailor_models.networks.pretrained import pretrained_teacher
     from edgetailor_models.runtime.devices import training_device
 
-    framing, errors = Framing.rgb(TEACHER_SIDE), Console(stderr=True)
+    framing = Framing.rgb(TEACHER_SIDE)
     frames, teacher = (
         read_files({"": files}, framing, [""]).images,
         pretrained_teacher(source, framing).to(training_device()),
     )
-    parts = np.array_split(frames, -(-len(frames) // 16))
-    parts_shown = track(parts, "grouping look-alikes", console=errors, transient=True, disable=not errors.is_terminal)
-    return FolderDesk(folder, files, np.concatenate([teacher.embed(part) for part in parts_shown]))
+    parts = tracked(np.array_split(frames, -(-len(frames) // 16)), "grouping look-alikes")
+    return FolderDesk(folder, files, np.concatenate([teacher.embed(part) for part in parts]))

@@ -26,6 +26,7 @@ GROWTH = 1.5
 SORTING_ROUNDS = 6
 OWN_FEATURES_WEIGHT = 0.5
 LABEL_WEIGHT = 3.0
+LEAST_SHARE = 0.25  # of the weight of all the other classes, or a few labels would be outvoted
 PULL = 0.02
 STEPS = 40
 
@@ -86,6 +87,8 @@ class ClassAdder:
         targets = torch.from_numpy(np.r_[sorted_into.clip(min=0), labels, np.zeros_like(replay.labels)])
         weights = torch.ones(len(targets))
         weights[: len(examples) + len(others)] = LABEL_WEIGHT
+        totals = torch.bincount(targets, weights)
+        weights *= (LEAST_SHARE * totals[0] / totals).clamp(min=1)[targets]
 
         def loss(logits: torch.Tensor) -> torch.Tensor:
             return weights @ cross_entropy(logits, targets)
