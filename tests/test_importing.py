@@ -16,7 +16,7 @@ from edgetailor.config import Config
 from edgetailor.evaluating.replay import Replay, columns
 from edgetailor.launch import running_daemon
 from edgetailor.learning.trial import try_learning
-from edgetailor.serving.engines.engine import open_engine
+from edgetailor.serving.engines.engine import choose_engine, open_engine
 from edgetailor_models.bundle import Bundle
 from edgetailor_models.data.labelled import Labelled
 from edgetailor_models.data.splits import hold_out
@@ -213,3 +213,9 @@ def test_training_goes_on_from_a_bundle_with_a_new_class_and_keeps_the_old(bundl
     data = Labelled(frames, np.r_[field.labels[:200], [10] * 10], grown.manifest.classes)
     right = run_all_exits(network_of(grown), grown.manifest.input, data).predictions[-1] == data.labels
     assert grown.manifest.classes == [*CLASSES, "stripes"] and right[:200].mean() > 0.9 and right[200:].mean() > 0.7
+
+
+def test_an_imported_model_is_served_in_int8_only_on_request(bundle):
+    sums = bundle.manifest.sha256 | {"stage1-int8.onnx": ""}
+    manifest = bundle.manifest.model_copy(update={"exact": True, "sha256": sums})
+    assert [choose_engine(name, Bundle(bundle.path, manifest)) for name in ("auto", "int8")] == ["float32", "int8"]

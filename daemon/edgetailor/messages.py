@@ -1,7 +1,7 @@
 """What serving and learning say to each other."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -67,10 +67,15 @@ class Order(NamedTuple):
     forget: bool = False
 
 
+GalleryKind = Literal["worth", "unknown", "buffer"]
+
+
 class GalleryQuestion(NamedTuple):
     """Answered with a list of exhibits."""
 
     camera: str
+    kind: GalleryKind = "worth"
+    limit: int = 200
 
 
 class SnapshotQuestion(NamedTuple):

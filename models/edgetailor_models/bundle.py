@@ -103,6 +103,7 @@ class Manifest(Record):
     held_out_images: int | None = None  # how many the ladder rests on; format 1 doesn't say
     pretrained: bool = False  # so its features hold more than its own classes need
     hardened: bool = False  # pretrained, then fine-tuned on a camera's faults; rehearsing those adds nothing
+    exact: bool = False  # it is another framework's model, and must give that one's answers unless int8 is asked for
     has_samples: bool = True  # without source images, it can only be served frozen
     head: HeadSpec | None = None
     teacher: TeacherSpec | None = None

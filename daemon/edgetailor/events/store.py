@@ -17,6 +17,7 @@ FORMAT = 1
 FILE = "events.sqlite"
 KEPT_DECISIONS = 5000
 PRUNED_AT_ONCE = 500
+ROW_BYTES = 128  # about
 SCHEMA = f"""
 pragma page_size = 1024;
 pragma journal_mode = wal;
@@ -125,10 +126,11 @@ class EventStore:
         while True:
             with self._transaction() as database:
                 excess, gone = self.size() - most_bytes, []
-                for row in database.execute(oldest, [PRUNED_AT_ONCE]).fetchall():
-                    if excess > 0 or row["change"] < (time.time() - most_seconds) * 1e6:
-                        gone.append(row)
-                        excess -= row["snapshot_bytes"] + 128
+                for row in database.execute(oldest, [PRUNED_AT_ONCE]):
+                    if excess <= 0 and row["change"] >= (time.time() - most_seconds) * 1e6:
+                        break
+                    gone.append(row)
+                    excess -= row["snapshot_bytes"] + ROW_BYTES
                 if not gone:
                     database.execute(
                         "delete from decisions where rowid <= (select max(rowid) from decisions) - ?", [KEPT_DECISIONS]

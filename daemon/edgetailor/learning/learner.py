@@ -117,7 +117,9 @@ class Learner:
 
     def _answer(self, question: Question) -> list[Exhibit] | Snapshot | None:
         if isinstance(question, GalleryQuestion):
-            return self.adaptation.buffered(question.camera) + self._shortlists[question.camera].exhibits()
+            camera, kind, limit = question
+            exhibits = self._shortlists[camera].exhibits() if kind == "worth" else self.adaptation.buffered(camera)
+            return [each for each in exhibits if kind != "unknown" or each.group is not None][:limit]
         if (found := self.adaptation.state_dict(question.camera)) is None:
             return None
         if question.with_frames:

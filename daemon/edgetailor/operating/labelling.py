@@ -63,9 +63,10 @@ class Labelling:
         return {}
 
     def gallery(self, request: Gallery) -> Message:
-        """One camera's buffered and shortlisted frames."""
+        """One camera's shortlisted, unknown or buffered frames."""
         exchange, pipeline = self._daemon.deployment.exchange, self._daemon.deployment.pipeline
-        exhibits = exchange.ask(GalleryQuestion(request.camera), GALLERY_SECONDS) if exchange.connected else []
+        question = GalleryQuestion(request.camera, request.kind, request.limit)
+        exhibits = exchange.ask(question, GALLERY_SECONDS) if exchange.connected else []
         pipeline.recent.show([exhibit.sample for exhibit in exhibits])
         classes = pipeline.manifest.classes
         frames = [

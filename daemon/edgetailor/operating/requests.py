@@ -5,6 +5,7 @@ from typing import Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from edgetailor.messages import GalleryKind
 from edgetailor_client.errors import BadMessage
 from edgetailor_client.protocol import MAX_CAMERA_NAME, Message
 from edgetailor_models.errors import first_problem
@@ -43,6 +44,8 @@ class ListEvents(ForCamera):
 
 class Gallery(Request):
     camera: str
+    kind: GalleryKind = "worth"
+    limit: int = Field(default=200, ge=0)
 
 
 class ListLabels(ForCamera):

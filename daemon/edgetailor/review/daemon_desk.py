@@ -20,7 +20,8 @@ from edgetailor_client.protocol import Message
 from edgetailor_models.data.layout import Layout
 
 VIEWS = {"worth": "To label", "unknown": "Unknown", "events": "Events", "buffer": "Kept", "labelled": "Labelled"}
-EVENTS_A_PAGE = 100
+PAGE = 100
+MOST_FRAMES = 300
 HELD_BYTES = 256 * 2**20
 SHOWN = ("answered", "confidence", "unknown", "label", "camera", "start", "end")
 
@@ -55,20 +56,19 @@ class DaemonDesk:
         if view == "labelled":
             labels = self._ask("labels", camera=camera or None, before=int(after) if after else None)["labels"]
             groups = [{"title": "", "items": list(map(self._hold, labels))}]
-            return {"groups": groups, "next": str(labels[-1]["frame_id"]) if len(labels) >= EVENTS_A_PAGE else ""}
+            return {"groups": groups, "next": str(labels[-1]["frame_id"]) if len(labels) >= PAGE else ""}
         names = [camera] if camera else [each["name"] for each in self.state()["cameras"]]
-        frames = [each | {"camera": name} for name in names for each in self._ask("gallery", camera=name)["frames"]]
+        asked = {"kind": view, "limit": -(-MOST_FRAMES // max(1, len(names)))}
+        frames = [
+            each | {"camera": name} for name in names for each in self._ask("gallery", camera=name, **asked)["frames"]
+        ]
         if view == "worth":
-            chosen = sorted((each for each in frames if each["worth"] is not None), key=lambda each: -each["worth"])
-            titled = [("", each) for each in chosen[: 2 * EVENTS_A_PAGE]]
+            titled = [("", each) for each in sorted(frames, key=lambda each: -each["worth"])]
         elif view == "unknown":
-            chosen = sorted(
-                (each for each in frames if each["group"] is not None), key=lambda each: (each["camera"], each["group"])
-            )
-            titled = [(f"{each['camera']}: look-alikes {each['group'] + 1}", each) for each in chosen]
+            frames.sort(key=lambda each: (each["camera"], each["group"]))
+            titled = [(f"{each['camera']}: look-alikes {each['group'] + 1}", each) for each in frames]
         else:
-            chosen = sorted((each for each in frames if each["worth"] is None), key=lambda each: each["answered"])
-            titled = [(each["answered"], each) for each in chosen]
+            titled = [(each["answered"], each) for each in sorted(frames, key=lambda each: each["answered"])]
         by_title = itertools.groupby(titled, lambda pair: pair[0])
         return {"groups": [{"title": title, "items": [self._hold(each) for _, each in own]} for title, own in by_title]}
 
@@ -95,7 +95,7 @@ class DaemonDesk:
         return file.getvalue()
 
     def _events(self, camera: str | None, past: list[float] | None) -> Message:
-        reply = self._ask("events", camera=camera, past=past, newest_first=True, limit=EVENTS_A_PAGE)
+        reply = self._ask("events", camera=camera, past=past, newest_first=True, limit=PAGE)
         events = reply["events"]
         items = [
             {key: each.get(key) for key in SHOWN}

@@ -44,6 +44,7 @@ def pack(
     teacher: Teacher | None = None,
     hardened: bool = False,
     head: bundle.HeadSpec | None = None,
+    imported: bool = False,
 ) -> bundle.Bundle:
     def sample(data: Labelled, limits: tuple[int, float]) -> Labelled:
         return data.balanced_sample(min(limits[0], int(limits[1] / spec.frame_bytes)))
@@ -82,6 +83,7 @@ def pack(
         pretrained=not is_from_scratch(arch),
         head=head,
         hardened=hardened and not is_from_scratch(arch),
+        exact=imported and not is_from_scratch(arch),
         teacher=teacher_spec,
         sha256={name: bundle.checksum(content) for name, content in files.items()},
     )

@@ -112,6 +112,6 @@ def train_and_pack(
     trainer.run(checkpoint, on_step)
     if trainer.rank:
         return None
-    bundle = pack(network, recipe.arch, spec, splits, out, teacher, recipe.hardens, head)
+    bundle = pack(network, recipe.arch, spec, splits, out, teacher, recipe.hardens, head, imported=recipe.exits_only)
     checkpoint.unlink()
     return bundle

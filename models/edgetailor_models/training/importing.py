@@ -78,7 +78,7 @@ def import_bundle(
     splits = Splits(*(each.with_classes(order) for each in splits))
     teacher = teacher_for(recipe, spec)
     if not model.needs_exits:
-        return pack(model.network, model.arch, spec, splits, out, teacher, head=model.head)
+        return pack(model.network, model.arch, spec, splits, out, teacher, head=model.head, imported=True)
     attaching = replace(recipe, arch=model.arch, pretrained="imported", exits_only=True, distillation=True)
     return train_and_pack(model.network, teacher, splits, spec, attaching, out, on_step)
 

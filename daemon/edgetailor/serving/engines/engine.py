@@ -45,7 +45,7 @@ def choose_engine(name: EngineName, bundle: Bundle) -> EngineName:
         return name
     if not find_spec("onnxruntime"):
         return "torch"
-    return "int8" if bundle.manifest.has_int8 and _cpu_suits_int8() else "float32"
+    return "int8" if bundle.manifest.has_int8 and not bundle.manifest.exact and _cpu_suits_int8() else "float32"
 
 
 def open_engine(name: EngineName, bundle: Bundle) -> Engine:
