@@ -16,7 +16,7 @@ from edgetailor.learning.settings import Settings
 from edgetailor.learning.smote import balanced_batch
 from edgetailor.learning.stages.calibration import best_scale
 from edgetailor.learning.stages.corruption import CorruptionFitter
-from edgetailor.learning.stages.labelling import balanced, neighbour_votes
+from edgetailor.learning.stages.labelling import _lesson_of_labels, balanced, neighbour_votes
 from edgetailor.learning.stages.rehearsal import ridge_fit
 from edgetailor.learning.stages.selection import sees_more_clearly
 from edgetailor.learning.stages.statistics import estimate_mix, expected_moments, matched_statistics, matching
@@ -217,3 +217,10 @@ def test_a_linear_fit_does_not_depend_on_the_features_units(seed, unit):
         weight, bias = fit_linear(inputs, 3, lambda logits: cross_entropy(logits, labels).mean(), 0.01)
         logits.append(inputs @ weight.T + bias)
     torch.testing.assert_close(*logits, atol=0.02, rtol=0)
+
+
+def test_labels_of_a_few_classes_favour_none_overall():
+    rng = np.random.default_rng(0)
+    places, logits = rng.normal(size=(200, 32)).astype("f4"), rng.normal(size=(200, 10)).astype("f4")
+    lesson = _lesson_of_labels(logits, places, np.arange(8) % 2)
+    assert ((logits + lesson).argmax(1)[-8:] == np.arange(8) % 2).all() and np.abs(lesson.mean(0)).max() < 1e-3

@@ -98,10 +98,11 @@ def _lesson_of_labels(logits: np.ndarray, places: np.ndarray, labels: np.ndarray
     given, targets = torch.from_numpy(logits[-len(labels) :]), torch.from_numpy(labels)
 
     def loss(change: torch.Tensor) -> torch.Tensor:
-        return forgiving_cross_entropy(given + change[-len(labels) :], targets).sum()
+        # A few labels miss most classes, so they may move pictures between classes but favour none overall.
+        return forgiving_cross_entropy(given + (change - change.mean(0))[-len(labels) :], targets).sum()
 
-    weight, bias = fit_linear(torch.from_numpy(places), logits.shape[1], loss, LABELS_PULL)
-    return places @ weight.numpy().T + bias.numpy()
+    weight, _ = fit_linear(torch.from_numpy(places), logits.shape[1], loss, LABELS_PULL)
+    return (places - places.mean(0)) @ weight.numpy().T
 
 
 def _teachers_say(own: np.ndarray, teacher: np.ndarray) -> float:
