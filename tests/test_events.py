@@ -179,3 +179,13 @@ def test_pages_of_events_with_one_start_miss_none(frozen):
 def test_times_are_read_as_people_write_them():
     assert parse_time("2027-01-31T18:00Z") == parse_time("2027-01-31 19:00+01:00") == parse_time("1801418400")
     assert time.time() - parse_time("1.5h") == pytest.approx(5400, abs=60)
+
+
+def test_a_visit_that_keeps_finding_better_pictures_costs_no_other_its_snapshot(tmp_path):
+    recorder = Recorder(store := EventStore(tmp_path), count(), State())
+    busy = Visit("door", "a", 0, 1, result("a"), (FRAME, FRAME), True)
+    for _ in range(500):
+        recorder.note_visit(busy, Framing.rgb(32))
+    ended(recorder)
+    recorder.save(0)
+    assert [bool(event["snapshot"]) for event in store.find()] == [True, True]

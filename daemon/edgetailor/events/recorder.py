@@ -47,7 +47,7 @@ class Recorder(threading.Thread):
         self.store, self.cursors, self.purges = store, dict[str, int](), 0
         self.on_write: list[Callable[[], None]] = []
         self._ids, self._lock, self._bell, self._stopping = ids, threading.Lock(), threading.Event(), False
-        self._told: deque[tuple[Visit, Framing]] = deque(maxlen=WAITING_VISITS)
+        self._told: dict[Visit, Framing] = {}
         self._decisions: deque[Message] = deque(maxlen=WAITING_VISITS)
         self._entries: dict[Visit, Entry] = {}
         self._saved_cursors: dict[str, int] = {}
@@ -69,7 +69,10 @@ class Recorder(threading.Thread):
         """On the serving thread."""
         if len(self._told) > WAITING_PICTURES:  # the disk is blocked, and a whole frame may take megabytes
             visit.picture = None
-        self._told.append((visit, framing))
+        if len(self._told) < WAITING_VISITS:
+            self._told[visit] = framing
+        else:
+            self._lost_at = time.monotonic()
         self._bell.set()
 
     def note_decision(self, decision: Message) -> None:
@@ -121,7 +124,7 @@ class Recorder(threading.Thread):
         return [problem for problem in found if problem]
 
     def _take_in(self, now: float) -> None:
-        told = dict(self._told.popleft() for _ in range(len(self._told)))
+        told = {visit: self._told.pop(visit) for visit in list(self._told)}
         held, allowance = sum(entry.snapshot is not None for entry in self._entries.values()), SNAPSHOTS_A_TICK
         for visit, framing in told.items():
             if visit not in self._entries:

@@ -46,6 +46,7 @@ document.onkeydown = (event) => {
 
 // After a click the keys go on working on the pictures. Only Tab puts them on a button.
 document.addEventListener("click", (event) => event.detail && document.activeElement.matches("button") && document.activeElement.blur());
+$("large").onload = $("large").onerror = (event) => event.target.classList.toggle("missing", event.type === "error");
 $("confirm").onclick = once(() => store.label());
 $("remove").onclick = once(store.remove);
 $("undo").onclick = once(store.undo);

@@ -41,7 +41,7 @@ function caption(item) {
   const given = store.labelOf(item.id);
   if (given !== null) return !item.answered || given === item.answered ? `✓ ${given}` : `${given} (was ${item.answered})`;
   if (!item.answered) return "no label";
-  return `${item.answered}${item.confidence == null ? "" : ` ${Math.round(100 * item.confidence)}%`}${item.unknown ? ", unknown" : ""}`;
+  return `${item.answered}${item.confidence == null ? "" : ` · ${Math.round(100 * item.confidence)}%`}${item.unknown ? ", unknown" : ""}`;
 }
 
 function detail(item) {
@@ -50,7 +50,7 @@ function detail(item) {
 }
 
 function card(item) {
-  const image = element("img", { loading: "lazy", alt: "", src: store.address("picture", { id: item.id }) });
+  const image = element("img", { loading: "lazy", alt: "", onerror: (event) => (event.target.style.visibility = "hidden"), src: store.address("picture", { id: item.id }) });
   const made = element("figure", { onclick: (event) => store.pick(item, event.shiftKey || event.ctrlKey || event.metaKey) },
     image, element("figcaption", {}, element("span"), element("small", {}, detail(item))));
   made.dataset.id = item.id;
