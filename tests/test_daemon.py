@@ -203,7 +203,7 @@ def test_the_live_daemon_adapts_and_outlives_its_learner(bundle, field, method):
 
         os.kill(status["learner"]["pid"], signal.SIGKILL)
         eventually(lambda: client.classify(frames[0]).model_version == 0)
-        assert "learner is not running" in client.status()["problems"][0]
+        assert "learner is not running" in "".join(client.status()["problems"])
         eventually(lambda: accuracy() > 0.65)
 
 

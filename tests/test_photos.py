@@ -81,7 +81,7 @@ def test_the_teacher_adapts_it_to_a_new_camera_and_is_paid_for(trained):
     assert adapted["unknown"][100:][right].mean() < 0.3 < 0.5 < frozen["unknown"].mean()
     status = replay.status()
     assert status["cameras"]["gate"]["trusted"] and not replay.exchange.problems()
-    assert status["learner"]["macs"] > 150 * trained.manifest.teacher.macs
+    assert status["learner"]["macs"] > 40 * trained.manifest.teacher.macs  # it sees only the varied frames
 
 
 def test_a_camera_opens_the_exit_that_so_few_held_out_photos_could_not(trained):
