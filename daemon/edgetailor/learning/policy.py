@@ -156,7 +156,9 @@ class Policy:
         """Not in a condition that it saw enough of on an earlier stay."""
         condition, stay = self._detector.condition, self._detector.stay
         if not self._model.bundle.manifest.pretrained:
-            return self._has_teacher and max(stay.taught_so_far, condition.taught_on) < self._settings.taught_for_health
+            # It only gives an opinion, and is slow to load, so a new camera's rehearsals go first.
+            is_due = self._has_teacher and self.camera.usable_frames >= self._settings.frames_before_health
+            return is_due and max(stay.taught_so_far, condition.taught_on) < self._settings.taught_for_health
         return self._has_teacher and (stay.taught_so_far > 0 or condition.taught_on < self._settings.taught_capacity)
 
     def _teacher_has_news(self) -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from edgetailor.control.controller import percentiles_ms
+from edgetailor.serving.semantic_cache import SemanticCache
 from edgetailor.serving.steady import SteadyFilter
 from edgetailor.serving.visits import OnVisit, Visits
 
@@ -25,6 +26,7 @@ class Camera:
         self.visits, self.tracked, self.steady = visits, visits is not None, SteadyFilter(len(classes))
         self.classes = classes
         self.computed: Answer | None = None  # for the last frame that went through the network
+        self.cache = SemanticCache()
         self.last_seen = -np.inf
         self.frames = self.unknown_frames = self.dropped_frames = self.reused_frames = 0
         self.steady_class: int | None = None

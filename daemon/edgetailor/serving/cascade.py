@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgetailor.serving.engines.engine import Stage
+from edgetailor.serving.semantic_cache import Lookup, SemanticCache
 from edgetailor_models.added import AddedClasses
 
 Classifier = tuple[np.ndarray, np.ndarray]  # weight and bias
@@ -21,6 +22,7 @@ class Terms(NamedTuple):
     added: AddedClasses = AddedClasses()
     deadline: float = math.inf  # on the performance counter
     rarity: np.ndarray | None = None  # weighs each class's odds, so that a frame which may be of a rare one goes on
+    cache: SemanticCache | None = None
 
 
 class Verdict(NamedTuple):
@@ -41,11 +43,12 @@ def run_cascade(
 ) -> Iterator[Verdict]:
     """MAFDNet's eq. 2, and its anytime mode. A frame is yielded as it leaves, and the batch shrinks."""
     carry, positions = {"image": images}, list(range(len(images)))
+    lookups: dict[int, Lookup] = {}
     for exit, stage in enumerate(stages):
         logits, features = stage(carry)
         staying = []
         for row, position in enumerate(positions):
-            thresholds, classifiers, added, deadline, rarity = terms[position]
+            thresholds, classifiers, added, deadline, rarity, cache = terms[position]
             own = classifiers[exit][0].dot(features[row]) + classifiers[exit][1] if classifiers else logits[row]
             own = added.extend(own, features[row], exit) if added.names else own
             class_id = int(own.argmax())
@@ -53,10 +56,15 @@ def run_cascade(
             confidence = 1 / sum(odds.tolist())
             sureness = confidence if rarity is None else float(rarity[class_id] / odds.dot(rarity))
             unsure = sureness < thresholds[exit]
+            if cache and unsure and not exit:
+                lookups[position] = cache.look_up(features[row], class_id, odds)
+                unsure = not lookups[position].is_hit
             if unsure and time.perf_counter() + len(positions) * stage_seconds[exit + 1] < deadline:
                 staying.append(row)
             else:
                 yield Verdict(position, exit, class_id, confidence, odds, features[row], unsure)
+                if cache and exit and not unsure and confidence > 0:
+                    cache.add(lookups[position], class_id, odds)
         if not staying:
             return
         if len(staying) < len(positions):

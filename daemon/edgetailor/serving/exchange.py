@@ -11,11 +11,11 @@ from edgetailor.messages import Correction, Decision, Delivery, Order, Question,
 from edgetailor.serving.decisions import DecisionLog
 from edgetailor.serving.pipeline import Pipeline
 from edgetailor.serving.registry import SHARED
+from edgetailor.serving.thinning import Thinning
 from edgetailor_client.errors import Refused
 from edgetailor_models.added import AddedClasses
 
 WAITING_CORRECTIONS = 4096
-MOST_FRAMES_A_SECOND = 600  # more would leave the learner no time for anything but looking
 
 Item = TypeVar("Item")
 
@@ -32,6 +32,7 @@ class Exchange:
         self.added_labels: dict[int, str] = {}  # by frame, those of classes that the bundle lacks
         self.asked = threading.Event()
         self._registry, self._decisions, self._lock = pipeline.registry, decisions or DecisionLog(), threading.RLock()
+        self._thinning = Thinning(pipeline.spec.frame_bytes)
         self._orders: dict[str | None, Order] = {}
         self._questions: deque[tuple[Question, Future[Any]]] = deque()
         self._unanswered: list[Future[Any]] = []
@@ -55,7 +56,7 @@ class Exchange:
 
     def delivery(self, now: float) -> Delivery:
         seconds = min(max(now - self._delivered_at, 0.01), 60)
-        served = _drain(self.pipeline.unlearned)[-math.ceil(MOST_FRAMES_A_SECOND * seconds) :]
+        served = self._thinning.choose(_drain(self.pipeline.unlearned), seconds)
         self._delivered_at, self._delivered_paused = now, self.paused
         self._frames_seen += len(served)
         self.asked.clear()

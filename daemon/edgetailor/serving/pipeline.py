@@ -10,12 +10,14 @@ import numpy as np
 
 from edgetailor.config import Config
 from edgetailor.control.controller import Controller
+from edgetailor.method import Method
 from edgetailor.serving.cameras import Camera, Cameras
 from edgetailor.serving.cascade import Terms, Verdict, run_cascade
 from edgetailor.serving.engines.engine import open_engine, time_stages
 from edgetailor.serving.recent import RecentFrames, frame_ring
 from edgetailor.serving.registry import Backbone, Model, Registry
 from edgetailor.serving.reuse import is_unchanged
+from edgetailor.serving.semantic_cache import SemanticCache
 from edgetailor.serving.visits import OnVisit, Original, Visit
 from edgetailor_client.errors import InternalError, UnknownLabel
 from edgetailor_client.protocol import Result
@@ -73,6 +75,7 @@ class Pipeline:
         self.engine_name, self.registry = engine.name, Registry(engine, bundle)
         self._identity = bundle.fingerprint
         self._reuses, self._own_classes = config.serving.reuse, tuple(manifest.classes)
+        self._caches = self._reuses and config.learning.method is Method.DEFAULT and not config.learning.shadow
         self.on_visit: OnVisit | None = None
         self.cameras = Cameras(config.serving.max_cameras, self.classes, self.registry.forget, self._tell_of_visit)
         self._simulated = stage_seconds is not None
@@ -103,9 +106,12 @@ class Pipeline:
             own = model.thresholds
             thresholds = rung if own is None else list(map(min, own, rung)) if binding else own
             deadline = min(job.deadline, job.arrived + allowed)
-            terms = Terms(thresholds, model.classifiers, added, deadline, camera.rarity() if binding else None)
+            if not (last := camera.computed) or last.model is not model or last.terms.added is not added:
+                last, camera.cache = None, SemanticCache()
+            rarity, cache = camera.rarity() if binding else None, camera.cache if self._caches else None
+            terms = Terms(thresholds, model.classifiers, added, deadline, rarity, cache)
             # One camera's frames keep their order.
-            if camera not in waiting and (last := camera.computed) and _still_holds(last, job.frame, model, terms):
+            if last and camera not in waiting and _still_holds(last, job.frame, terms):
                 yield from self._reply(position, job, camera, last, reused=True)
             else:
                 waiting.add(camera)
@@ -195,8 +201,6 @@ class Pipeline:
             visit.picture = None
 
 
-def _still_holds(last: Answer, frame: np.ndarray, model: Model, terms: Terms) -> bool:
-    is_same_model = (
-        last.model is model and last.terms.added is terms.added and last.terms.thresholds == terms.thresholds
-    )
-    return is_same_model and not last.cut_short and is_unchanged(frame, last.frame, last.odds)
+def _still_holds(last: Answer, frame: np.ndarray, terms: Terms) -> bool:
+    is_same_depth = last.terms.thresholds == terms.thresholds and not last.cut_short
+    return is_same_depth and is_unchanged(frame, last.frame, last.odds)

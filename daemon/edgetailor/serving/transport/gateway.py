@@ -1,5 +1,6 @@
 """The serving loop: read what has arrived, answer one batch, repeat. Each request gets exactly one reply."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -86,6 +87,7 @@ class Gateway:
                 else:
                     fields = zip(result._fields, result, strict=True)
                     unanswered.pop(position)(dict(fields, size=size, send_whole=send_whole, shrink_to=0))
+                    os.sched_yield()  # ZeroMQ's thread shares this core, and would wait while the books are done
         except Exception as error:
             for respond in unanswered.values():
                 self._refuse(respond, error)

@@ -1,0 +1,66 @@
+"""Lets a frame leave at the first exit if it looks like one of this camera's on which the deeper exits agreed.
+
+A fixed camera shows too few pictures to calibrate thresholds on, but nearly every frame is close to a recent one.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+ENTRIES = 32
+RADII = (0.001, 0.1)  # the least and the most, in cosine distance between features
+SHRINKING, GROWTH = 0.7, 1.05  # when the nearest entry would have been wrong, and when right
+LEAST_LEAD_SHARE = 0.75  # of the entry's; a frame that the first exit is less sure of may be turning into another
+LONGEST_RUN = 15  # then a frame goes on regardless, which keeps the radius tested
+
+
+class Lookup(NamedTuple):
+    direction: np.ndarray
+    class_id: int  # the first exit's
+    lead: float
+    distance: float  # infinite if the nearest entry doesn't speak for this answer
+    is_hit: bool
+
+
+class Entry(NamedTuple):
+    class_id: int | None  # None if the exits disagreed
+    lead: float  # at the first exit
+    margin: float  # at the last; it scales the radius
+
+
+class SemanticCache:
+    """For one camera and one model version."""
+
+    def __init__(self) -> None:
+        self._directions: np.ndarray | None = None
+        self._entries: dict[int, Entry] = {}
+        self._radius, self._run, self._added = RADII[1] / 2, 0, 0
+
+    def look_up(self, features: np.ndarray, class_id: int, odds: np.ndarray) -> Lookup:
+        direction = features / (math.sqrt(features.dot(features)) + 1e-12)
+        lead, distance = -math.log(runner_up(odds) + 1e-30), math.inf
+        if self._directions is not None:
+            likeness = self._directions.dot(direction)
+            entry = self._entries.get(nearest := int(likeness.argmax()))
+            if entry and entry.class_id == class_id and lead >= LEAST_LEAD_SHARE * entry.lead:
+                distance = (1 - likeness.item(nearest)) / entry.margin
+        is_hit = distance < self._radius and self._run < LONGEST_RUN
+        self._run = self._run + 1 if is_hit else 0
+        return Lookup(direction, class_id, lead, distance, is_hit)
+
+    def add(self, lookup: Lookup, class_id: int, odds: np.ndarray) -> None:
+        """With the answer that the frame got by going on."""
+        agrees, second = class_id == lookup.class_id, runner_up(odds)
+        if lookup.distance < math.inf:
+            radius = GROWTH * self._radius if agrees else min(self._radius, SHRINKING * lookup.distance)
+            self._radius = min(max(radius, RADII[0]), RADII[1])
+        if self._directions is None:
+            self._directions = np.zeros((ENTRIES, len(lookup.direction)), np.float32)
+        slot, self._added = self._added % ENTRIES, self._added + 1
+        self._directions[slot] = lookup.direction
+        self._entries[slot] = Entry(class_id if agrees else None, lookup.lead, (1 - second) / (1 + second) + 1e-9)
+
+
+def runner_up(odds: np.ndarray) -> float:
+    return sorted(odds.tolist())[-2]
