@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from edgetailor.config import Config, Learning, Serving
 from edgetailor.evaluating.replay import Replay
-from edgetailor.serving.reuse import is_unchanged
+from edgetailor.serving import reuse
 from edgetailor_client.shrinking import resize, window_sums
 from edgetailor_models.bundle import threshold_name
 from edgetailor_models.export.calibration import NEVER, exits_taken, lowest_safe_thresholds
@@ -17,6 +17,10 @@ from support import filmed
 SURE = np.array([1, 0.01])
 SCENE = ndimage.gaussian_filter(np.random.default_rng(0).normal(128, 400, (160, 160, 3)), (3, 3, 0)).clip(30, 225)
 FROZEN = Learning(method="frozen")
+
+
+def is_unchanged(frame, before, odds):
+    return reuse.is_unchanged(reuse.Sketch(frame), reuse.Sketch(before), odds)
 
 
 def shot(scene, seed, noise=1.0):

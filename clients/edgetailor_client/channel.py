@@ -13,6 +13,7 @@ from edgetailor_client.protocol import Message, pack_request, result_of, unpack
 
 QUEUED_REQUESTS = 16  # ZeroMQ's default of 1,000 is 6 GB of 1080p frames
 HEARTBEAT_MS = 5000
+LARGEST_COPIED = 2**20  # lending ZeroMQ the bytes instead wakes a further thread, to take them back
 SEND_MORE = int(zmq.SNDMORE)
 
 
@@ -57,7 +58,7 @@ class Connection:
             self._socket.send(header, flags)
         else:
             self._socket.send(header, flags | SEND_MORE)
-            self._socket.send(payload, flags, copy=len(payload) < zmq.COPY_THRESHOLD)
+            self._socket.send(payload, flags, copy=len(payload) < LARGEST_COPIED)
 
     def _silence(self) -> EdgetailorError:
         """Why nothing came. ZeroMQ itself only ever keeps trying."""

@@ -16,7 +16,7 @@ from edgetailor.serving.cascade import Terms, Verdict, run_cascade
 from edgetailor.serving.engines.engine import open_engine, time_stages
 from edgetailor.serving.recent import RecentFrames, frame_ring
 from edgetailor.serving.registry import Backbone, Model, Registry
-from edgetailor.serving.reuse import is_unchanged
+from edgetailor.serving.reuse import Sketch, is_unchanged
 from edgetailor.serving.semantic_cache import SemanticCache
 from edgetailor.serving.visits import OnVisit, Original, Visit
 from edgetailor_client.errors import InternalError, UnknownLabel
@@ -29,7 +29,7 @@ UNLEARNED = (1024, 16 * 2**20)  # at most this many frames, and this many bytes 
 
 
 class Job(NamedTuple):
-    frame: np.ndarray
+    frame: np.ndarray  # it is kept, so the caller must not change it
     camera: str
     arrived: float  # on the performance counter, as is the deadline
     deadline: float = math.inf
@@ -40,7 +40,7 @@ class Job(NamedTuple):
 class Answer(NamedTuple):
     """What the network made of a frame, and everything that this depended on."""
 
-    frame: np.ndarray
+    sketch: Sketch
     model: Model
     terms: Terms
     class_id: int
@@ -98,7 +98,7 @@ class Pipeline:
         rung, binding = controller.thresholds(now - min(job.arrived for job in jobs) if hurried else 0.0, now)
         allowed, classes = controller.seconds_allowed if hurried else math.inf, self._own_classes + added.names
         batches: dict[Backbone, list[tuple[int, Camera, Model, Terms]]] = {}
-        waiting = set()
+        waiting, sketches = set(), [Sketch(job.frame) for job in jobs]
         for position, job in enumerate(jobs):
             camera, model = self.cameras.get(job.camera, now), self.registry.serving(job.camera)
             if camera.classes != classes:
@@ -111,8 +111,8 @@ class Pipeline:
             rarity, cache = camera.rarity() if binding else None, camera.cache if self._caches else None
             terms = Terms(thresholds, model.classifiers, added, deadline, rarity, cache)
             # One camera's frames keep their order.
-            if last and camera not in waiting and _still_holds(last, job.frame, terms):
-                yield from self._reply(position, job, camera, last, reused=True)
+            if last and camera not in waiting and _still_holds(last, sketches[position], terms):
+                yield from self._reply(position, job, sketches[position], camera, last)
             else:
                 waiting.add(camera)
                 batches.setdefault(model.backbone, []).append((position, camera, model, terms))
@@ -125,9 +125,9 @@ class Pipeline:
                 if not verdict.confidence > 0:
                     yield position, InternalError("the model's output for this frame is not finite"), False
                     continue
-                answer = self._read(verdict, frames[verdict.position], images[verdict.position], model, terms)
-                yield from self._reply(position, jobs[position], camera, answer, reused=False)
-                camera.computed = answer._replace(frame=answer.frame.copy()) if self._reuses else None
+                answer = self._read(verdict, sketches[position], images[verdict.position], model, terms)
+                camera.computed = answer if self._reuses else None
+                yield from self._reply(position, jobs[position], sketches[position], camera, answer)
 
     @property
     def frames(self) -> int:
@@ -161,17 +161,18 @@ class Pipeline:
             },
         }
 
-    def _read(self, verdict: Verdict, frame: np.ndarray, image: np.ndarray, model: Model, terms: Terms) -> Answer:
+    def _read(self, verdict: Verdict, sketch: Sketch, image: np.ndarray, model: Model, terms: Terms) -> Answer:
         _, exit, class_id, confidence, odds, features, cut_short = verdict
         blank, is_added = self._is_blank(image), class_id >= len(self._own_classes)
         unknown = blank or (not is_added and model.geometry[exit].is_unknown(features, class_id))
         own = int(odds[: len(self._own_classes)].argmax()) if is_added else class_id
-        return Answer(frame, model, terms, class_id, own, exit, confidence, odds, unknown, blank, cut_short)
+        return Answer(sketch, model, terms, class_id, own, exit, confidence, odds, unknown, blank, cut_short)
 
-    def _reply(self, position: int, job: Job, camera: Camera, answer: Answer, reused: bool) -> Iterator[Reply]:
-        _, model, _, class_id, own_class_id, exit, confidence, odds, unknown, blank, cut_short = answer
+    def _reply(self, position: int, job: Job, sketch: Sketch, camera: Camera, answer: Answer) -> Iterator[Reply]:
+        computed, model, _, class_id, own_class_id, exit, confidence, odds, unknown, blank, cut_short = answer
         steady, classes, frame_id = camera.steady.update(odds), camera.classes, next(self._frame_ids)
-        served = (frame_id, job.camera, job.frame.tobytes(), own_class_id, unknown, confidence, blank)
+        reused = computed is not sketch
+        served = (frame_id, job.camera, sketch.content, own_class_id, unknown, confidence, blank)
         self.recent.answered.append(served)
         said = (classes[class_id], class_id, confidence, exit + 1, model.version.number, classes[steady], steady)
         result, visits = Result(frame_id, *said, unknown, cut_short, reused), camera.visits
@@ -201,6 +202,6 @@ class Pipeline:
             visit.picture = None
 
 
-def _still_holds(last: Answer, frame: np.ndarray, terms: Terms) -> bool:
+def _still_holds(last: Answer, sketch: Sketch, terms: Terms) -> bool:
     is_same_depth = last.terms.thresholds == terms.thresholds and not last.cut_short
-    return is_same_depth and is_unchanged(frame, last.frame, last.odds)
+    return is_same_depth and is_unchanged(sketch, last.sketch, last.odds)

@@ -1,7 +1,11 @@
 """Tells whether a frame shows anything that the camera's last computed frame didn't."""
 
+from functools import cached_property
+from operator import mul, sub
+
 import numpy as np
 
+from edgetailor.serving.semantic_cache import runner_up
 from edgetailor_client.shrinking import window_sums
 
 CELLS_A_SIDE = 40  # so a visitor that fills a hundredth of the frame covers sixteen cells
@@ -13,29 +17,39 @@ SAMPLED_VALUES = 64
 AMPLE_MARGIN = 0.5  # a less sure answer is tipped by a smaller change
 
 
-def is_unchanged(frame: np.ndarray, before: np.ndarray, odds: np.ndarray) -> bool:
+class Sketch:
+    """What is compared of a frame. Each part is worked out once, and only if it is needed."""
+
+    def __init__(self, frame: np.ndarray) -> None:
+        self.frame, self.content = frame, frame.tobytes()
+        self.samples = self.content[:: frame.size // SAMPLED_VALUES | 1]
+
+    @cached_property
+    def cell(self) -> int:
+        return max(LEAST_CELL, min(self.frame.shape[:2]) // CELLS_A_SIDE)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The sums down each row of cells, end to end."""
+        cell, count = self.cell, len(self.frame) // self.cell
+        values = np.ndarray((count, cell, self.frame[0].size), np.uint8, self.content)
+        return np.add.reduce(values, 1, np.int16 if cell < 12 else np.int32).ravel()
+
+    @cached_property
+    def limit(self) -> float:
+        mean = sum(self.samples) / len(self.samples)
+        deviation = max(0.0, sum(map(mul, self.samples, self.samples)) / len(self.samples) - mean**2) ** 0.5
+        return min(max(CONTRAST_SHARE * deviation, CHANGE_LEVELS[0]), CHANGE_LEVELS[1])
+
+
+def is_unchanged(now: Sketch, before: Sketch, odds: np.ndarray) -> bool:
     """`odds` are those of the answer to `before`."""
-    if frame.dtype != np.uint8:  # a sensor's smallest change may be its signal
-        return frame.tobytes() == before.tobytes()
-    step = frame.size // SAMPLED_VALUES | 1
-    ours, theirs = frame.ravel()[::step].tolist(), before.ravel()[::step].tolist()
-    if sum(map(abs, map(int.__sub__, ours, theirs))) > CHANGE_LEVELS[1] * len(ours):
+    if now.frame.itemsize > 1:  # a sensor's smallest change may be its signal
+        return now.content == before.content
+    if sum(map(abs, map(sub, now.samples, before.samples))) > CHANGE_LEVELS[1] * len(now.samples):
         return False  # most changes are this plain, and cost no more to see
-    height, width, channels = frame.shape
-    cell = max(LEAST_CELL, min(height, width) // CELLS_A_SIDE)
-    change = np.subtract(frame, before, dtype=np.int16 if cell < 12 else np.int32).ravel()
-    rows = np.add.reduce(
-        change[: height // cell * cell * width * channels].reshape(-1, cell, width * channels), 1, change.dtype
-    )
-    cells = window_sums(rows.ravel(), cell, channels)
-    limit = min(max(CONTRAST_SHARE * _deviation(theirs), CHANGE_LEVELS[0]), CHANGE_LEVELS[1])
-    *_, second, _ = ranked = sorted(odds.tolist())
-    limit *= min(1.0, (1 - second) / sum(ranked) / AMPLE_MARGIN)
-    if max(int(cells.max()), -int(cells.min())) > limit * cell**2:
+    limit = before.limit * min(1.0, (1 - runner_up(odds)) / sum(odds.tolist()) / AMPLE_MARGIN)
+    cells = window_sums(change := now.rows - before.rows, now.cell, now.frame.shape[2])
+    if np.abs(cells).max() > limit * now.cell**2:
         return False
-    return abs(int(rows.sum())) <= LIGHT_SHARE * limit * frame.size
-
-
-def _deviation(values: list[int]) -> float:
-    mean = sum(values) / len(values)
-    return max(0.0, sum(map(int.__mul__, values, values)) / len(values) - mean**2) ** 0.5
+    return abs(int(change.sum())) <= LIGHT_SHARE * limit * now.frame.size

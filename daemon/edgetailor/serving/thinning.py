@@ -6,7 +6,7 @@ from edgetailor.messages import Served
 
 MOST_FRAMES_A_SECOND = 600  # from all cameras; more would leave the learner no time for anything but looking
 VIDEO_RATE = 30  # a camera may always have this many frames a second seen
-SMALL_BYTES_A_SECOND = 1.8e6  # and more, if they are small
+SMALL_BYTES_A_SECOND = 750e3  # and more, if they are small
 BURST = 150  # enough to fill a condition's buffers
 
 

@@ -120,8 +120,7 @@ class InputSpec(Framing):
 
     @cached_property
     def _scale_and_shift(self) -> tuple[np.ndarray, np.ndarray]:
-        """At a frame's full size, since broadcasting takes NumPy longer than the sums do."""
-        mean, std = np.tile(np.array([self.mean, self.std], np.float32)[:, None, :, None, None], self.shape[:2])
+        mean, std = np.array([self.mean, self.std], np.float32)[:, None, :, None, None]
         return 1 / (255 * std), -mean / std
 
     def normalise(self, frames: np.ndarray) -> np.ndarray:
