@@ -189,6 +189,8 @@ class Daemon:
                     self._core.leave_if_crowded()
                 if link := deployment.link:
                     link.supervise()
+                    if self._core and (learner := link.pid):
+                        self._core.keep_away(learner)
 
 
 def default_state(config: Config) -> Path:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import psutil
 from edgetailor.control.telemetry import ran_and_waited
 
 LEAST_WAIT_SECONDS = 0.05
+SHARING_SECONDS = 10.0
 
 
 class HomeCore:
@@ -18,6 +20,7 @@ class HomeCore:
     def __init__(self) -> None:
         self._allowed, self._serving = sorted(os.sched_getaffinity(0)), threading.get_native_id()
         self._threads, self._core, self._times = [self._serving], -1, (0.0, 0.0)
+        self._learner_times, self._shared_until = (0.0, 0.0), 0.0
         with suppress(OSError):
             names = Path("/proc/self/task").glob("*/comm")
             self._threads += [int(name.parent.name) for name in names if name.read_text().startswith("ZMQbg/IO")]
@@ -31,6 +34,15 @@ class HomeCore:
             if self._times[1] - waited_before > max(LEAST_WAIT_SECONDS, self._times[0] - ran_before):
                 others = [core for core in self._allowed if core != self._core]
                 self._move(min(others, key=lambda core: loads[core % len(loads)], default=self._core))
+
+    def keep_away(self, learner: int) -> None:
+        """Even at the lowest priority it holds this core for milliseconds. It may come back if it finds no other."""
+        (ran_before, waited_before), self._learner_times = self._learner_times, ran_and_waited(learner)
+        if self._learner_times[1] - waited_before > max(LEAST_WAIT_SECONDS, self._learner_times[0] - ran_before):
+            self._shared_until = time.monotonic() + SHARING_SECONDS
+        others = {*self._allowed} - {self._core} if time.monotonic() > self._shared_until else set()
+        for thread in Path(f"/proc/{learner}/task").iterdir():
+            os.sched_setaffinity(int(thread.name), others or self._allowed)
 
     def _move(self, core: int) -> None:
         self._core = core
