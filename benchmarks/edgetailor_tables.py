@@ -85,7 +85,7 @@ def run(bundle: Bundle, name: str, taught: list[Domain], tested: list[Domain]) -
         for start in range(0, len(frames) - BATCH + 1, BATCH) if method else ():
             batch = frames[start : start + BATCH]
             classes = labels[start : start + BATCH] if "TRUE" in name else answers(model, batch)
-            method.observe([Sample(0, "", frame, each) for frame, each in zip(batch, classes, strict=True)])
+            method.observe([Sample(0, "", frame, each) for frame, each in zip(batch, classes, strict=True)], 0)
             job = Job(method._learn())  # at every batch, as the paper does
             while job.advance():
                 job.run_task()

@@ -1,12 +1,14 @@
-"""Whether reused answers are the ones that the network would give, and whether a small, brief visitor is noticed."""
+"""Whether reused and cached answers are those that a frame gets alone, and whether a small, brief visitor is seen."""
 
 import argparse
+import time
 from pathlib import Path
 
 import numpy as np
 
-from edgetailor.config import Config, Learning, Serving
-from edgetailor.evaluating.replay import Replay, columns
+from edgetailor.config import Config, Serving
+from edgetailor.evaluating.replay import columns
+from edgetailor.serving.pipeline import Job, Pipeline
 from edgetailor_models.bundle import Bundle
 from photo_speed import video_frames
 from tables import print_markdown
@@ -16,8 +18,10 @@ VISIT_EVERY = 10
 
 
 def answers(bundle: Bundle, frames: list[np.ndarray], reuse: bool) -> dict[str, np.ndarray]:
-    config = Config(serving=Serving(reuse=reuse), learning=Learning(method="frozen"))
-    return columns(map(Replay(bundle, config).step, frames))
+    """With no learner, so that both runs have the same weights."""
+    pipeline = Pipeline(bundle, Config(serving=Serving(reuse=reuse)))
+    jobs = (Job(pipeline.spec.from_array(frame), "video", time.perf_counter()) for frame in frames)
+    return columns(result for job in jobs for _, result, _ in pipeline.answer([job], job.arrived))
 
 
 def with_visitors(frames: list[np.ndarray], visitors: np.ndarray) -> tuple[list[np.ndarray], range]:
@@ -45,9 +49,12 @@ def main() -> None:
         reusing, computing = (answers(bundle, frames, reuse) for reuse in (True, False))
         visited, starts = with_visitors(frames, visitors)
         missed = answers(bundle, visited, True)["reused"][starts].sum()
-        same = np.mean(reusing["class_id"] == computing["class_id"])
-        rows.append([f"`{file.name}`", f"{reusing['reused'].mean():.0%}", f"{same:.2%}", f"{missed} of {len(starts)}"])
-    print_markdown("Reuse", ["Video", "Frames reused", "Same label as computed", "Visits missed"], rows)
+        same, reused = reusing["class_id"] == computing["class_id"], reusing["reused"]
+        shares = (f"{each.mean():.0%}" for each in (reused, reusing["exit"][~reused] < computing["exit"][~reused]))
+        rows.append([f"`{file.name}`", *shares, f"{same.mean():.2%}", f"{missed} of {len(starts)}"])
+    print_markdown(
+        "Reuse", ["Video", "Reused", "Of the rest, left early", "Same label as alone", "Visits missed"], rows
+    )
 
 
 if __name__ == "__main__":

@@ -250,3 +250,12 @@ def test_a_bomb_under_a_memory_cap_is_refused_and_serving_goes_on(bundle, field)
         with pytest.raises(sdk.TooLarge, match="memory"):
             client.classify(bomb)
         assert client.classify(field.images[0]).class_id == field.labels[0]
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is one core")
+def test_an_idle_learner_is_kept_off_the_serving_core(bundle):
+    with running_daemon(bundle.path) as client:
+        status = client.status()
+        eventually(
+            lambda: os.sched_getaffinity(status["pid"]).isdisjoint(os.sched_getaffinity(status["learner"]["pid"]))
+        )

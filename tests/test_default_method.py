@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edgetailor.config import Budget, Config, Learning
+from edgetailor.config import Budget, Config, Learning, Serving
 from edgetailor.evaluating.replay import Replay, columns
 from edgetailor.learning.buffers import Picture
 from edgetailor.learning.default import DefaultMethod
@@ -15,7 +15,7 @@ from edgetailor.learning.metered import MeteredModel
 from edgetailor.learning.settings import Settings
 from edgetailor.learning.stages.order import STAGES
 from edgetailor.messages import Correction
-from support import filmed
+from support import filmed, stripes
 
 FROZEN = Config(learning=Learning(method="frozen"))
 CLASSIFIER_BIAS = "stages.2.classifier.bias"
@@ -69,6 +69,26 @@ def test_it_returns_to_frozen_by_day_and_recalls_last_night(replay, field):
     assert accuracy(play(replay, frames), labels, last=150) > 0.8
     assert learner(replay)["event_counts"]["updated"] == updates
     assert learner(replay)["events"][-1]["kind"] == "restored"
+
+
+def test_a_check_that_meets_a_change_of_condition_still_recalls_the_new_one(replay, field):
+    night = filmed(field, "night", 400)[0]
+    play(replay, [*night[:300], *filmed(field, "fog", 300)[0]])
+    for frame in night[300:]:
+        replay.step(frame, "gate")
+        if replay.learner.adaptation._policies["gate"].camera.detector.is_identifying:
+            replay.exchange.connect()  # as a new learner is told what is being served, and checks it
+    assert replay.status()["cameras"]["gate"]["condition"] == "drift 1"
+    assert learner(replay)["events"][-1]["kind"] == "restored"
+
+
+def test_a_new_class_is_learned_on_a_camera_that_is_full_of_it(replay, field):
+    play(replay, field.images[:130])
+    labelled = play(replay, np.insert(field.images[:30], range(0, 30, 5), stripes(6, 0), 0))["frame_id"][::6]
+    play(replay, np.tile(stripes(20, 1), (5, 1, 1, 1)), "door")
+    for frame_id in labelled:
+        replay.correct(frame_id, "stripes", new=True)
+    assert set(play(replay, stripes(60, 2), "door")["label"][-30:]) == {"stripes"}
 
 
 def test_each_camera_adapts_on_its_own(replay, field):
@@ -227,7 +247,7 @@ def test_a_seeded_bundle_starts_adapted_and_can_still_go_back(replay, bundle, fi
     play(replay, frames)
     seeded = bundle.copy_with_seed(replay.pipeline.registry.newest("gate").version.weights, tmp_path / "b")
     assert accuracy(play(Replay(seeded, FROZEN), frames[:100]), labels[:100]) > 0.8
-    fresh = Replay(seeded, Config())
+    fresh = Replay(seeded, Config(serving=Serving(reuse=False)))
     assert accuracy(play(fresh, frames[:100]), labels[:100]) > 0.8
     clear, frozen = (play(run, field.images[:300], "clear") for run in (fresh, Replay(bundle, FROZEN)))
     np.testing.assert_array_equal(clear["confidence"][-200:], frozen["confidence"][-200:])

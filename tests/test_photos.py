@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
+from scipy.signal import lfilter
 
-from edgetailor.config import Config, Learning
+from edgetailor.config import Config, Learning, Serving
 from edgetailor.evaluating.replay import Replay, columns
 from edgetailor.launch import running_daemon
 from edgetailor.learning.metered import MeteredModel
@@ -86,7 +87,7 @@ def test_the_teacher_adapts_it_to_a_new_camera_and_is_paid_for(trained):
 
 def test_a_camera_opens_the_exit_that_so_few_held_out_photos_could_not(trained):
     frames, labels = photos(160, 6)
-    answers = play(trained, frames)[0]
+    answers = columns(map(Replay(trained, Config(serving=Serving(reuse=False)), fps=5).step, frames))
     early = answers["exit"] == 1
     assert not early[:30].any() and early[-40:].mean() > 0.4 and np.mean((answers["class_id"] == labels)[early]) > 0.94
 
@@ -121,6 +122,26 @@ def test_near_copies_are_never_held_out():
         kept, held_out = hold_out(Labelled(data.images, data.labels, data.classes))
         assert not set(shots[kept.rows]) & set(shots[held_out.rows]) and len(kept.rows) + len(held_out.rows) == 600
     assert len(hold_out(bursts).held_out.labels) == 60
+
+
+def test_files_in_order_of_time_are_held_out_in_stretches_and_others_at_random():
+    rng = np.random.default_rng(0)
+    steps = rng.normal(0, 30, (400, 16, 16, 3))
+    for frames, stretches in [(lfilter([1], [1, -0.7], steps, 0), range(2, 3)), (steps, range(25, 41))]:
+        data = Labelled((128 + frames).clip(0, 255).astype(np.uint8), np.arange(400) // 200, ["a", "b"])
+        held = np.sort(hold_out(data).held_out.rows)
+        assert len(held) == 40 and 1 + np.sum(np.diff(held) > 1) in stretches
+
+
+def test_a_model_from_scratch_rehearses_before_its_teacher_gives_an_opinion(trained):
+    manifest = trained.manifest.model_copy(update={"pretrained": False, "hardened": False})
+    replay, frames = Replay(Bundle(trained.path, manifest), Config(), fps=5), photos(120, 7)[0]
+    for frame in frames[:60]:
+        replay.step(frame)
+    assert replay.status()["learner"]["macs"] < manifest.teacher.macs
+    for frame in frames[60:]:
+        replay.step(frame)
+    assert replay.status()["cameras"]["replay"]["trusted"]
 
 
 def test_a_few_held_out_images_open_no_exit():

@@ -9,6 +9,7 @@ from scipy import ndimage
 from edgetailor.config import Config, Learning, Serving
 from edgetailor.evaluating.replay import Replay
 from edgetailor.serving import reuse
+from edgetailor.serving.thinning import BURST, VIDEO_RATE, Thinning
 from edgetailor_client.shrinking import resize, window_sums
 from edgetailor_models.bundle import threshold_name
 from edgetailor_models.export.calibration import NEVER, exits_taken, lowest_safe_thresholds
@@ -96,6 +97,15 @@ def test_short_of_memory_the_learner_gives_up_old_conditions_and_keeps_the_live_
         assert replay.step(frame).model_version >= version > 0
     learner = replay.status()["learner"]
     assert learner["event_counts"]["forgot"] == 1 and sum(learner["buffer"]) <= 32 < held
+
+
+def test_the_learner_sees_all_of_a_camera_and_the_newest_of_a_flood():
+    thinning, seen = Thinning(160 * 160 * 3), []
+    for second in range(20):
+        served = [(second * 400 + n, "flood") for n in range(400)] + [(n, "camera") for n in range(VIDEO_RATE)]
+        seen.append(thinning.choose(served, 1.0))
+        assert seen[-1] == served[-len(seen[-1]) :]
+    assert list(map(len, seen)) == [BURST + VIDEO_RATE] + [2 * VIDEO_RATE] * 19
 
 
 @given(st.integers(1, 40), st.integers(1, 3))

@@ -105,7 +105,8 @@ class Delivery:
     added: tuple[str, ...] = ()  # the classes being served beyond the bundle's
     paused: bool = False
     short_of_memory: bool = False
-    allowed_macs: float = np.inf  # the allowance, over the time since the last delivery
+    seconds: float = 0.0  # since the last delivery
+    allowed_macs: float = np.inf  # the allowance, over that time
 
 
 @dataclass

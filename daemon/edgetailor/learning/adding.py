@@ -26,6 +26,7 @@ GROWTH = 1.5
 SORTING_ROUNDS = 6
 OWN_FEATURES_WEIGHT = 0.5
 LABEL_WEIGHT = 3.0
+UNKNOWN_WEIGHT = 0.1
 LEAST_SHARE = 0.25  # of the weight of all the other classes, or a few labels would be outvoted
 PULL = 0.02
 STEPS = 40
@@ -81,7 +82,8 @@ class ClassAdder:
             seen = directions(np.stack([picture.teacher_features for picture in pictures]))
             places = directions(np.hstack([seen, OWN_FEATURES_WEIGHT * places]), centred=False)
         first_guess = np.r_[model.classes + labels - 1, classes_of(others + pool)]
-        sorted_into = _nearest_centres(places, first_guess, len(examples) + len(others)) - model.classes + 1
+        unknown = np.array([picture.unknown for picture in pool], bool)
+        sorted_into = _nearest_centres(places, first_guess, unknown, model.classes) - model.classes + 1
         # Half of the replay images are spoilt, and being spoilt must not tell against a new class.
         spoilt = model.features({}, with_faults(frames_of(examples), np.ones(len(examples), bool)))
         targets = torch.from_numpy(np.r_[sorted_into.clip(min=0), labels, np.zeros_like(replay.labels)])
@@ -109,11 +111,13 @@ def _pictures_of(camera: Camera) -> list[Picture]:
     return list(dict.fromkeys([*stay.buffer.pictures(), *stay.held_back.pictures(), *camera.latest]))
 
 
-def _nearest_centres(places: np.ndarray, classes: np.ndarray, labelled: int) -> np.ndarray:
+def _nearest_centres(places: np.ndarray, classes: np.ndarray, unknown: np.ndarray, first_added: int) -> np.ndarray:
     """The first pictures are labelled. The rest were answered when the new classes could not be, so they may move."""
-    classes, weights = classes.copy(), np.where(np.arange(len(classes)) < labelled, LABEL_WEIGHT, 1)[:, None]
+    classes, labelled = classes.copy(), len(classes) - len(unknown)
     for _ in range(SORTING_ROUNDS):
-        members = np.eye(classes.max() + 1)[classes] * weights
+        # Or a camera that is full of the new class would make it the centre of the class that it was mistaken for.
+        weights = np.where(unknown & (classes[labelled:] < first_added), UNKNOWN_WEIGHT, 1)
+        members = np.eye(classes.max() + 1)[classes] * np.r_[[LABEL_WEIGHT] * labelled, weights][:, None]
         sums = members.T @ places
         # Each picture is judged by the centres without it, or a class of few would hold on to strays.
         likeness, lengths = (

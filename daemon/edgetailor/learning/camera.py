@@ -47,12 +47,15 @@ class Camera:
         self.usable_frames += 1
         self.latest.append(frame)
         detector, condition, named = self.detector, self.detector.condition, self.detector.named
+        was_identifying = detector.is_identifying
         detector.observe(frame, outline, contrast)
         if self.usable_frames == self.latest.maxlen and detector.condition is condition:
             detector.resume(list(self.latest))
         self._stuck.observe(frame, is_new=bool(detector.recent) and detector.recent[-1] is frame)
         if detector.condition is not condition:
             self.changed_condition(is_new=detector.named > named)
+        elif was_identifying and not detector.is_identifying and not self.published.weights:
+            self.needs_check |= bool(condition.learned.weights)
 
     def changed_condition(self, is_new: bool) -> None:
         self.decide("drift" if is_new else "recalled", f"the frames now fit '{self.detector.condition.name}'")

@@ -49,7 +49,9 @@ class DefaultMethod:
         self._adding: Job | None = None
         self._added: Collection[str] = ()
 
-    def observe(self, samples: list[Sample]) -> None:
+    def observe(self, samples: list[Sample], seconds: float) -> None:
+        for policy in self._policies.values():
+            policy.camera.detector.stay.seconds += seconds
         if not samples:
             return
         spectra = self._spectra

@@ -41,7 +41,7 @@ class Adaptation(Protocol):
     decisions: list[Decision]  # the learner takes them away
     macs_a_frame: int  # to observe it
 
-    def observe(self, samples: list[Sample]) -> None: ...
+    def observe(self, samples: list[Sample], seconds: float) -> None: ...
     def correct(self, correction: Correction) -> None: ...
     def obey(self, order: Order) -> None: ...
     def keep_only(self, cameras: Collection[str], added: Collection[str]) -> None: ...
@@ -80,7 +80,7 @@ class Learner:
             adaptation.obey(order)
         for correction in delivery.corrections:
             adaptation.correct(correction)
-        adaptation.observe(samples)
+        adaptation.observe(samples, delivery.seconds)
         for sample in samples:
             self._shortlists[sample.camera].offer(sample)
         for correction in delivery.corrections:

@@ -51,7 +51,7 @@ class PaperMethod:
         self._ordered: Weights | None = model.bundle.seed  # what the next step starts from, if not from the last
         self._job: Job | None = None
 
-    def observe(self, samples: list[Sample]) -> None:
+    def observe(self, samples: list[Sample], seconds: float) -> None:
         for sample in samples:
             self._recent.append(picture := Picture(sample.frame, sample.class_id, sample.frame_id))
             self._waited += 1

@@ -156,8 +156,8 @@ class Policy:
         """Not in a condition that it saw enough of on an earlier stay."""
         condition, stay = self._detector.condition, self._detector.stay
         if not self._model.bundle.manifest.pretrained:
-            # It only gives an opinion, and is slow to load, so a new camera's rehearsals go first.
-            is_due = self._has_teacher and self.camera.usable_frames >= self._settings.frames_before_health
+            # It only gives an opinion, and is slow to load, so each condition's rehearsals go first.
+            is_due = self._has_teacher and stay.seconds >= self._settings.seconds_before_health
             return is_due and max(stay.taught_so_far, condition.taught_on) < self._settings.taught_for_health
         return self._has_teacher and (stay.taught_so_far > 0 or condition.taught_on < self._settings.taught_capacity)
 
@@ -217,6 +217,8 @@ class Policy:
         camera.is_unfiled = False
         camera.publish(NOTHING, "rolled back", objection)
         camera.settle()
+        if detector.is_identifying:  # the frames may be another condition's, and then say nothing against this one's
+            return
         if condition.learned.weights and detector.has_drifted and len(detector.recent) > 1:
             detector.start_new_condition()  # a look-alike: what was learned for the real one stays
             camera.changed_condition(is_new=True)

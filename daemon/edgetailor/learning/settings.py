@@ -48,7 +48,7 @@ class Settings:
     fewest_taught: int = 16
     taught_growth: float = 1.4  # between rounds
     taught_for_health: int = 64  # for a model trained from scratch, to which the teacher only gives an opinion
-    frames_before_health: int = 300
+    seconds_before_health: float = 15.0
     tail_gain: int = 32  # once the teacher has seen enough, this many more rare frames earn a round
     audit_pictures: int = 16
     audit_intervals: tuple[int, int] = (256, 8192)  # frames: the first, which doubles up to the last

@@ -14,6 +14,7 @@ class Stay:
         self.held_back = TailBuffer(settings.held_back_capacity, classes)
         self.taught = TailBuffer(settings.taught_capacity, classes)
         self.pictures = self.taught_so_far = self._repeats = self._repeats_offered = 0
+        self.seconds = 0.0
         self._settings, self._even_share = settings, settings.taught_capacity / classes
         self._last_answer = -1
         self._untaught = TailBuffer(settings.buffer_capacity, classes)

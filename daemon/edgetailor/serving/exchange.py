@@ -74,6 +74,7 @@ class Exchange:
             self._registry.added.names,
             self._delivered_paused,
             short_of_memory,
+            seconds,
             seconds * self.pipeline.controller.learner_allowance(now),
         )
 

@@ -10,7 +10,7 @@ import numpy as np
 
 ENTRIES = 32
 RADII = (0.001, 0.1)  # the least and the most, in cosine distance between features
-SHRINKING, GROWTH = 0.7, 1.05  # when the nearest entry would have been wrong, and when right
+SHRINKING, GROWTH = 0.5, 1.02  # when the nearest entry would have been wrong, and when right
 LEAST_LEAD_SHARE = 0.75  # of the entry's; a frame that the first exit is less sure of may be turning into another
 LONGEST_RUN = 15  # then a frame goes on regardless, which keeps the radius tested
 
