@@ -21,7 +21,7 @@ def at(distance):
 
 def knowing(last_class=0, last_odds=SURE):
     cache = SemanticCache()
-    cache.add(cache.look_up(at(0), 0, SURE), last_class, last_odds)
+    cache.add(cache.look_up(at(0), 0, SURE), last_class, last_odds, False)
     return cache
 
 
@@ -43,26 +43,27 @@ def footage(field):
 
 
 def test_only_a_near_frame_with_the_same_sure_answer_is_a_hit():
-    assert knowing().look_up(at(0.02), 0, SURE).is_hit
-    assert not knowing().look_up(at(0.2), 0, SURE).is_hit
-    assert not knowing().look_up(at(0), 1, SURE[::-1]).is_hit
-    assert not knowing().look_up(at(0), 0, DOUBTFUL).is_hit
-    assert not knowing(last_class=1).look_up(at(0), 0, SURE).is_hit
-    assert not knowing(last_odds=DOUBTFUL).look_up(at(0.02), 0, SURE).is_hit
+    assert knowing().look_up(at(0.02), 0, SURE).hit
+    assert not knowing().look_up(at(0.2), 0, SURE).hit
+    assert not knowing().look_up(at(0), 1, SURE[::-1]).hit
+    assert not knowing().look_up(at(0), 0, DOUBTFUL).hit
+    assert not knowing(last_class=1).look_up(at(0), 0, SURE).hit
+    assert not knowing(last_odds=DOUBTFUL).look_up(at(0.02), 0, SURE).hit
 
 
 def test_hits_are_audited_and_a_wrong_one_shrinks_the_radius():
     cache = knowing()
     *hits, audit = (cache.look_up(at(0.02), 0, SURE) for _ in range(LONGEST_RUN + 1))
-    assert all(each.is_hit for each in hits) and not audit.is_hit
-    cache.add(audit, 1, SURE[::-1])
-    assert [cache.look_up(at(distance) * [1, -1], 0, SURE).is_hit for distance in (0.005, 0.015)] == [True, False]
+    assert all(each.hit for each in hits) and not audit.hit
+    cache.add(audit, 1, SURE[::-1], False)
+    assert [bool(cache.look_up(at(distance) * [1, -1], 0, SURE).hit) for distance in (0.005, 0.015)] == [True, False]
 
 
 def test_a_fixed_camera_leaves_early_with_the_answers_of_full_depth(bundle, footage):
     quick, deep = (play(shut(bundle, Config(serving=Serving(reuse=reuse))), footage) for reuse in (True, False))
     assert np.mean(quick["exit"] == 1) > 0.6 and set(deep["exit"]) == {3} and not quick["reused"].any()
     assert np.mean(quick["class_id"] == deep["class_id"]) >= 0.995
+    assert np.mean(quick["unknown"] == deep["unknown"]) > 0.9
 
 
 def test_it_speaks_for_no_other_camera_or_version(bundle, footage):

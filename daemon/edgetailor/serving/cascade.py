@@ -33,6 +33,7 @@ class Verdict(NamedTuple):
     odds: np.ndarray  # each class's probability over the winner's
     features: np.ndarray
     cut_short: bool
+    lookup: Lookup | None  # if the cache was asked
 
 
 def run_cascade(
@@ -58,13 +59,11 @@ def run_cascade(
             unsure = sureness < thresholds[exit]
             if cache and unsure and not exit:
                 lookups[position] = cache.look_up(features[row], class_id, odds)
-                unsure = not lookups[position].is_hit
+                unsure = not lookups[position].hit
             if unsure and time.perf_counter() + len(positions) * stage_seconds[exit + 1] < deadline:
                 staying.append(row)
             else:
-                yield Verdict(position, exit, class_id, confidence, odds, features[row], unsure)
-                if cache and exit and not unsure and confidence > 0:
-                    cache.add(lookups[position], class_id, odds)
+                yield Verdict(position, exit, class_id, confidence, odds, features[row], unsure, lookups.get(position))
         if not staying:
             return
         if len(staying) < len(positions):

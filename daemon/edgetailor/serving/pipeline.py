@@ -128,6 +128,8 @@ class Pipeline:
                 answer = self._read(verdict, sketches[position], images[verdict.position], model, terms)
                 camera.computed = answer if self._reuses else None
                 yield from self._reply(position, jobs[position], sketches[position], camera, answer)
+                if terms.cache and verdict.lookup and verdict.exit and not verdict.cut_short:
+                    terms.cache.add(verdict.lookup, answer.class_id, answer.odds, answer.unknown)
 
     @property
     def frames(self) -> int:
@@ -162,9 +164,12 @@ class Pipeline:
         }
 
     def _read(self, verdict: Verdict, sketch: Sketch, image: np.ndarray, model: Model, terms: Terms) -> Answer:
-        _, exit, class_id, confidence, odds, features, cut_short = verdict
+        _, exit, class_id, confidence, odds, features, cut_short, lookup = verdict
         blank, is_added = self._is_blank(image), class_id >= len(self._own_classes)
-        unknown = blank or (not is_added and model.geometry[exit].is_unknown(features, class_id))
+        if lookup and lookup.hit:
+            unknown = blank or lookup.hit.unknown
+        else:
+            unknown = blank or (not is_added and model.geometry[exit].is_unknown(features, class_id))
         own = int(odds[: len(self._own_classes)].argmax()) if is_added else class_id
         return Answer(sketch, model, terms, class_id, own, exit, confidence, odds, unknown, blank, cut_short)
 

@@ -15,18 +15,19 @@ LEAST_LEAD_SHARE = 0.75  # of the entry's; a frame that the first exit is less s
 LONGEST_RUN = 15  # then a frame goes on regardless, which keeps the radius tested
 
 
+class Entry(NamedTuple):
+    class_id: int | None  # None if the exits disagreed
+    lead: float  # over the runner-up, at the first exit
+    margin: float  # at the exit that answered; it scales the radius
+    unknown: bool  # by that exit, which judges it better
+
+
 class Lookup(NamedTuple):
     direction: np.ndarray
     class_id: int  # the first exit's
     lead: float
     distance: float  # infinite if the nearest entry doesn't speak for this answer
-    is_hit: bool
-
-
-class Entry(NamedTuple):
-    class_id: int | None  # None if the exits disagreed
-    lead: float  # at the first exit
-    margin: float  # at the last; it scales the radius
+    hit: Entry | None
 
 
 class SemanticCache:
@@ -39,7 +40,7 @@ class SemanticCache:
 
     def look_up(self, features: np.ndarray, class_id: int, odds: np.ndarray) -> Lookup:
         direction = features / (math.sqrt(features.dot(features)) + 1e-12)
-        lead, distance = -math.log(runner_up(odds) + 1e-30), math.inf
+        lead, distance, entry = -math.log(runner_up(odds) + 1e-30), math.inf, None
         if self._directions is not None:
             likeness = self._directions.dot(direction)
             entry = self._entries.get(nearest := int(likeness.argmax()))
@@ -47,9 +48,9 @@ class SemanticCache:
                 distance = (1 - likeness.item(nearest)) / entry.margin
         is_hit = distance < self._radius and self._run < LONGEST_RUN
         self._run = self._run + 1 if is_hit else 0
-        return Lookup(direction, class_id, lead, distance, is_hit)
+        return Lookup(direction, class_id, lead, distance, entry if is_hit else None)
 
-    def add(self, lookup: Lookup, class_id: int, odds: np.ndarray) -> None:
+    def add(self, lookup: Lookup, class_id: int, odds: np.ndarray, unknown: bool) -> None:
         """With the answer that the frame got by going on."""
         agrees, second = class_id == lookup.class_id, runner_up(odds)
         if lookup.distance < math.inf:
@@ -59,7 +60,8 @@ class SemanticCache:
             self._directions = np.zeros((ENTRIES, len(lookup.direction)), np.float32)
         slot, self._added = self._added % ENTRIES, self._added + 1
         self._directions[slot] = lookup.direction
-        self._entries[slot] = Entry(class_id if agrees else None, lookup.lead, (1 - second) / (1 + second) + 1e-9)
+        margin = (1 - second) / (1 + second) + 1e-9
+        self._entries[slot] = Entry(class_id if agrees else None, lookup.lead, margin, unknown)
 
 
 def runner_up(odds: np.ndarray) -> float:
