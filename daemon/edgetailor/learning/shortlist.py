@@ -30,8 +30,9 @@ class Shortlist:
         worth = SHARPNESS * math.log(max(doubt, 1e-6)) + self._rng.gumbel() + self._seen / FADING_FRAMES
         if len(self._entries) == LENGTH and worth < self._entries[-1][0]:
             return
-        values = sample.frame.sum(2).ravel()
-        thumbnail = values[:: max(1, len(values) // THUMBNAIL_VALUES) | 1] - values.mean()
+        pixels = sample.frame.reshape(-1, sample.frame.shape[2])
+        thumbnail = pixels[:: max(1, len(pixels) // THUMBNAIL_VALUES) | 1].sum(1, np.float64)
+        thumbnail -= thumbnail.mean()
         thumbnail /= np.linalg.norm(thumbnail) + 1e-9
         alike = [entry[0] for entry in self._entries if entry[2] @ thumbnail > LOOKALIKE]
         if thumbnail.any() and worth > max(alike, default=-math.inf):
