@@ -168,7 +168,7 @@ def test_the_meter_agrees_with_torchs_flop_counter(bundle, field):
     samples = [Sample(number, "gate", frame, 0) for number, frame in enumerate(filmed(field, "fog", 230)[0])]
     for method in (Method.DEFAULT, Method.PAPER):
         learner = Learner.for_method(method, bundle)
-        learner.adaptation.observe(samples)
+        learner.adaptation.observe(samples, 0)
         learner.model.macs = 0
         with FlopCounterMode(display=False) as counter:
             while job := learner.next_job():
