@@ -1,7 +1,5 @@
 """Which answered frames the learner gets to see. Looking at one takes it about as long as serving it did."""
 
-import math
-
 from edgetailor.messages import Served
 
 MOST_FRAMES_A_SECOND = 600  # from all cameras; more would leave the learner no time for anything but looking
@@ -19,10 +17,12 @@ class Thinning:
 
     def choose(self, served: list[Served], seconds: float) -> list[Served]:
         """`seconds` have passed since the last call."""
-        refill, chosen = self._rate * seconds, []
+        refill, chosen = self._rate * seconds, list[Served]()
         self._spent = {camera: spent - refill for camera, spent in self._spent.items() if spent > refill}
-        for each in reversed(served[-math.ceil(MOST_FRAMES_A_SECOND * seconds) :]):
-            if (spent := self._spent.get(camera := each[1], 0)) < BURST:
+        for each in reversed(served):
+            if (spent := self._spent.get(camera := each[1], 0)) < BURST and len(
+                chosen
+            ) < MOST_FRAMES_A_SECOND * seconds:
                 self._spent[camera] = spent + 1
                 chosen.append(each)
         return chosen[::-1]

@@ -19,6 +19,7 @@ IDLE_WAKE_MS = 250
 READS_A_TURN = 256  # so that a flood can't keep the loop from answering
 BATCH_SECONDS = 0.002  # batching may add about this much to the first frame's wait
 LARGEST_BATCH = 8
+LONGEST_YIELD_SECONDS, CROWDED_SECONDS = 0.001, 0.5
 EVENTS, READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
 
 
@@ -32,7 +33,7 @@ class Gateway:
         for listener in listeners:
             listener.socket.rcvtimeo = IDLE_WAKE_MS
             self._poller.register(listener.socket, zmq.POLLIN)
-        self._last_read = time.perf_counter()
+        self._last_read = self._crowded_until = time.perf_counter()
 
     def run(self, on_turn: Callable[[float], None]) -> None:
         while not self.stopping:
@@ -87,12 +88,19 @@ class Gateway:
                 else:
                     fields = zip(result._fields, result, strict=True)
                     unanswered.pop(position)(dict(fields, size=size, send_whole=send_whole, shrink_to=0))
-                    os.sched_yield()  # ZeroMQ's thread shares this core, and would wait while the books are done
+                    self._let_reply_out()
         except Exception as error:
             for respond in unanswered.values():
                 self._refuse(respond, error)
         if rest := pipeline.controller.rest_share:
             time.sleep(min(1.0, rest * (time.perf_counter() - started)))
+
+    def _let_reply_out(self) -> None:
+        """ZeroMQ's thread shares this core, and would wait while the books are done. So may another program."""
+        if (before := time.perf_counter()) > self._crowded_until:
+            os.sched_yield()
+            if time.perf_counter() - before > LONGEST_YIELD_SECONDS:
+                self._crowded_until = before + CROWDED_SECONDS
 
     def _take_batch(self, pipeline: Pipeline, started: float, hurried: bool) -> tuple[dict[int, Respond], list[Job]]:
         """Only from what is already waiting."""
