@@ -74,10 +74,15 @@ def test_it_returns_to_frozen_by_day_and_recalls_last_night(replay, field):
 def test_a_check_that_meets_a_change_of_condition_still_recalls_the_new_one(replay, field):
     night = filmed(field, "night", 400)[0]
     play(replay, [*night[:300], *filmed(field, "fog", 300)[0]])
-    for frame in night[300:]:
-        replay.step(frame, "gate")
-        if replay.learner.adaptation._policies["gate"].camera.detector.is_identifying:
-            replay.exchange.connect()  # as a new learner is told what is being served, and checks it
+    camera, frames = replay.learner.adaptation._policies["gate"].camera, iter(night[300:])
+    while not (camera.detector.is_identifying and len(camera.detector.recent) >= 3):
+        replay.step(next(frames), "gate")
+    camera.latest.extend(list(camera.detector.recent) * 6)
+    camera.needs_check = True  # as after a restart, when the fog has turned to night meanwhile
+    while job := replay.learner.next_job():
+        job.run_task()
+        replay.learner.advance(job)
+    play(replay, frames)
     assert replay.status()["cameras"]["gate"]["condition"] == "drift 1"
     assert learner(replay)["events"][-1]["kind"] == "restored"
 

@@ -18,11 +18,12 @@ from edgetailor.learning.learner import Learner
 from edgetailor.learning.trial import try_learning
 from edgetailor.method import Method
 from edgetailor.serving.engines import engine, torch_engine
-from edgetailor.serving.pipeline import Job
+from edgetailor.serving.pipeline import Job, Pipeline
 from edgetailor_client.publisher import sources
-from edgetailor_models.bundle import classifier_names
+from edgetailor_models.bundle import classifier_names, threshold_name
 from edgetailor_models.data.preprocess import Framing
 from edgetailor_models.data.splits import hold_out
+from edgetailor_models.export.calibration import NEVER
 from edgetailor_models.training.building import train_bundle
 from edgetailor_models.training.recipe import Recipe
 from simulated_gpu import simulated_gpu
@@ -90,6 +91,14 @@ def test_cameras_with_their_own_heads_share_its_batch_and_unchanged_frames_skip_
     assert (plain.class_id, turned.class_id) == (field.labels[0], (field.labels[0] + 1) % 10)
     assert gpu.replays - before == plain.exit
     assert all(result.reused for _, result, _ in pipeline.answer(jobs, 0.0)) and gpu.replays - before == plain.exit
+
+
+def test_a_familiar_frame_replays_only_the_first_graph(gpu, bundle, field):
+    pipeline, frame = Pipeline(bundle, CUDA), field.images[0] // 10 * 9
+    pipeline.registry.add("gate", {threshold_name(exit): np.array([NEVER * (exit < 2)]) for exit in range(3)}, "")
+    before = gpu.replays
+    exits = [result.exit for light in (0, 4) for _, result, _ in pipeline.answer([Job(frame + light, "gate", 0)], 0)]
+    assert exits == [3, 1] and gpu.replays - before == 4
 
 
 def test_frames_are_served_while_a_reload_captures_its_graphs(gpu, bundle, field):
