@@ -5,7 +5,7 @@ from operator import mul, sub
 
 import numpy as np
 
-from edgetailor.serving.semantic_cache import runner_up
+from edgetailor.serving.semantic_cache import margin
 from edgetailor_client.shrinking import window_sums
 
 CELLS_A_SIDE = 40  # so a visitor that fills a hundredth of the frame covers sixteen cells
@@ -48,7 +48,7 @@ def is_unchanged(now: Sketch, before: Sketch, odds: np.ndarray) -> bool:
         return now.content == before.content
     if sum(map(abs, map(sub, now.samples, before.samples))) > CHANGE_LEVELS[1] * len(now.samples):
         return False  # most changes are this plain, and cost no more to see
-    limit = before.limit * min(1.0, (1 - runner_up(odds)) / sum(odds.tolist()) / AMPLE_MARGIN)
+    limit = before.limit * min(1.0, margin(odds) / AMPLE_MARGIN)
     cells = window_sums(change := now.rows - before.rows, now.cell, now.frame.shape[2])
     if np.abs(cells).max() > limit * now.cell**2:
         return False

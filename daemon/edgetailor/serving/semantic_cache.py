@@ -18,7 +18,7 @@ LONGEST_RUN = 15  # then a frame goes on regardless, which keeps the radius test
 class Entry(NamedTuple):
     class_id: int | None  # None if the exits disagreed
     lead: float  # over the runner-up, at the first exit
-    margin: float  # at the exit that answered; it scales the radius
+    margin: float  # at the exit that answered; a doubtful answer holds only very near
     unknown: bool  # by that exit, which judges it better
 
 
@@ -40,19 +40,19 @@ class SemanticCache:
 
     def look_up(self, features: np.ndarray, class_id: int, odds: np.ndarray) -> Lookup:
         direction = features / (math.sqrt(features.dot(features)) + 1e-12)
-        lead, distance, entry = -math.log(runner_up(odds) + 1e-30), math.inf, None
+        lead, distance, entry = -math.log(sorted(odds.tolist())[-2] + 1e-30), math.inf, None
         if self._directions is not None:
             likeness = self._directions.dot(direction)
             entry = self._entries.get(nearest := int(likeness.argmax()))
             if entry and entry.class_id == class_id and lead >= LEAST_LEAD_SHARE * entry.lead:
-                distance = (1 - likeness.item(nearest)) / entry.margin
+                distance = (1 - likeness.item(nearest)) / (entry.margin**2 + 1e-9)
         is_hit = distance < self._radius and self._run < LONGEST_RUN
         self._run = self._run + 1 if is_hit else 0
         return Lookup(direction, class_id, lead, distance, entry if is_hit else None)
 
     def add(self, lookup: Lookup, class_id: int, odds: np.ndarray, unknown: bool) -> None:
         """With the answer that the frame got by going on."""
-        agrees, second = class_id == lookup.class_id, runner_up(odds)
+        agrees = class_id == lookup.class_id
         if lookup.distance < math.inf:
             radius = GROWTH * self._radius if agrees else min(self._radius, SHRINKING * lookup.distance)
             self._radius = min(max(radius, RADII[0]), RADII[1])
@@ -60,9 +60,10 @@ class SemanticCache:
             self._directions = np.zeros((ENTRIES, len(lookup.direction)), np.float32)
         slot, self._added = self._added % ENTRIES, self._added + 1
         self._directions[slot] = lookup.direction
-        margin = (1 - second) / (1 + second) + 1e-9
-        self._entries[slot] = Entry(class_id if agrees else None, lookup.lead, margin, unknown)
+        self._entries[slot] = Entry(class_id if agrees else None, lookup.lead, margin(odds), unknown)
 
 
-def runner_up(odds: np.ndarray) -> float:
-    return sorted(odds.tolist())[-2]
+def margin(odds: np.ndarray) -> float:
+    """The winner's probability less the runner-up's."""
+    ranked = sorted(odds.tolist())
+    return (1 - ranked[-2]) / sum(ranked)
