@@ -114,6 +114,16 @@ def test_under_a_small_cap_the_latest_version_outlives_a_kill_and_a_wait_is_a_pr
         eventually(lambda: show(client, night[0][:100] * 3) and "not saved yet" in problems(client), 20)
 
 
+def test_buffered_frames_never_use_up_the_cap_that_versions_need(bundle, field, tmp_path):
+    with running_daemon(
+        bundle.path, "--state", str(tmp_path), settings="[state]\nmax_write_mb_per_hour = 0.8"
+    ) as client:
+        list(client.stream(paced(field.images[:150], 1000), "gate"))
+        eventually(lambda: list(tmp_path.rglob("*.memory")))
+        time.sleep(2)
+        assert client.status()["state"]["bytes_written"] < 0.2e6
+
+
 def test_a_long_job_neither_freezes_another_camera_nor_costs_the_last_snapshot(bundle, field, night, tmp_path):
     with running_daemon(bundle.path, "--state", str(tmp_path)) as client:
         adapt(client, night[0], updates=2)

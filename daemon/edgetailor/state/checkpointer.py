@@ -24,6 +24,7 @@ RETRY_SECONDS = 5.0
 MEMORY_SECONDS = 10.0  # between one camera's snapshots
 FRAMES_SECONDS = 600.0
 FRAMES_SHARE = 0.1  # frames are large and soon replaced, so they are saved only while this little of the cap is used
+LARGEST_FRAMES_SHARE = 0.25  # and only if they leave room for the next versions
 ANSWER_SECONDS = 5.0
 BLOCKED_SECONDS = 5.0
 SPARE_CAMERAS = 64
@@ -148,7 +149,8 @@ class Checkpointer(threading.Thread):
                 continue
             files = pack(kind, camera)
             size = sum(map(len, files.values()))
-            if forced or self._cap.affords(camera, size, now):
+            fits = kind != FRAMES or size <= LARGEST_FRAMES_SHARE * self._cap.bytes_an_hour
+            if forced or (fits and self._cap.affords(camera, size, now)):
                 self._write(files)
                 self._cap.record(camera, size, now)
             elif kind != FRAMES:

@@ -39,7 +39,7 @@ def label_pictures(candidate: Candidate, round: Round) -> Candidate:
         stiffness = (np.mean(own.argmax(1) != teacher.argmax(1)) / settings.usual_disagreement) ** 0.5
         own, teacher = (balanced(each, stiffness * settings.own_balancing) for each in (own, teacher))
         logits, agreed = own + say**0.5 * teacher, own.argmax(1) == teacher.argmax(1)
-        trusted = _trust(own, teacher, settings)
+        trusted = _trust(own, teacher, float(np.mean([picture.unknown for picture in pictures])), settings)
     else:
         alone = manifest.teacher is None  # or else the teacher just hasn't seen enough yet
         logits, stiffness, agreed, trusted = own, settings.lone_stiffness, np.zeros(len(own), bool), alone or None
@@ -111,7 +111,7 @@ def _teachers_say(own: np.ndarray, teacher: np.ndarray) -> float:
     return min(1.0, float(2 * ours / (ours + theirs)))
 
 
-def _trust(own: np.ndarray, teacher: np.ndarray, settings: Settings) -> bool | None:
+def _trust(own: np.ndarray, teacher: np.ndarray, unknown_share: float, settings: Settings) -> bool | None:
     """By Cohen's kappa. Two models that lean towards one class agree often, and that shows little."""
     count, classes = own.shape
     ours, theirs = own.argmax(1), teacher.argmax(1)
@@ -120,6 +120,6 @@ def _trust(own: np.ndarray, teacher: np.ndarray, settings: Settings) -> bool | N
     kappa, error = (agreed.mean() - chance) / (1 - chance), agreed.std() / count**0.5 / (1 - chance)
     if kappa - error > settings.least_agreement or agreed.mean() >= NEARLY_ALL:
         return True
-    # A model that is sure of itself may only have a teacher that can't see such pictures.
-    is_unsure = softmax(own, 1).max(1).mean() < NEARLY_ALL
+    # A model that is sure of itself, on pictures that it recognises, may only have a teacher that can't see them.
+    is_unsure = softmax(own, 1).max(1).mean() < NEARLY_ALL or unknown_share >= NEARLY_ALL
     return False if is_unsure and kappa < settings.least_agreement and count >= FEWEST_TO_CONDEMN else None
