@@ -90,7 +90,7 @@ class Pipeline:
         self._exits, self._cut_short, self._reused, self._macs = [0] * len(manifest.stages), 0, 0, 0
 
     def answer(self, jobs: Sequence[Job], now: float, hurried: bool = False) -> Iterator[Reply]:
-        """Each job's reply, as soon as it is known. The books are done once the caller has sent it.
+        """Each job's reply, as soon as it is known. Visits and the learner hear of it once it is sent.
 
         The latency target bears on the answers only if `hurried`.
         """
@@ -183,19 +183,20 @@ class Pipeline:
         result, visits = Result(frame_id, *said, unknown, cut_short, reused), camera.visits
         moment = time.time() if job.captured is None else float(job.captured)
         is_rare, may_ask = not unknown and camera.is_rare(class_id), self.on_visit and type(job.original) is float
-        yield position, result, bool(may_ask and visits and visits.wants_whole(result.label, moment, is_rare))
-
+        # Before the reply, so that a `status` which follows it has counted the frame.
         macs, seconds = 0 if reused else self.manifest.stages[exit].macs, time.perf_counter() - job.arrived
         self._exits[exit] += 1
         self._cut_short += cut_short
         self._reused += reused
         self._macs += macs
         self.controller.record(exit, macs, seconds := 0.0 if self._simulated else seconds)
+        camera.reused_frames += reused
+        camera.count(class_id, unknown, seconds)
+        yield position, result, bool(may_ask and visits and visits.wants_whole(result.label, moment, is_rare))
+
         if on_result := self.on_result:
             on_result(job, result, camera.tracked and steady != camera.steady_class, is_rare)
         camera.steady_class = steady
-        camera.reused_frames += reused
-        camera.count(class_id, unknown, seconds)
         if visits:
             visits.observe(result, moment, is_rare, job.frame, job.frame if job.original is None else job.original)
             self.unlearned.append(served)

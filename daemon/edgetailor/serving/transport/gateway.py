@@ -96,7 +96,7 @@ class Gateway:
             time.sleep(min(1.0, rest * (time.perf_counter() - started)))
 
     def _let_reply_out(self) -> None:
-        """ZeroMQ's thread shares this core, and would wait while the books are done. So may another program."""
+        """ZeroMQ's thread shares this core, and would wait while the frame is filed. So may another program."""
         if (before := time.perf_counter()) > self._crowded_until:
             os.sched_yield()
             if time.perf_counter() - before > LONGEST_YIELD_SECONDS:
