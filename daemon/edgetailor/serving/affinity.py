@@ -29,16 +29,16 @@ class HomeCore:
 
     def leave_if_crowded(self) -> None:
         with suppress(OSError):
-            (ran_before, waited_before), self._times = self._times, ran_and_waited(self._serving)
+            before, self._times = self._times, ran_and_waited(self._serving)
             loads = psutil.cpu_percent(percpu=True)
-            if self._times[1] - waited_before > max(LEAST_WAIT_SECONDS, self._times[0] - ran_before):
+            if _mostly_waited(before, self._times):
                 others = [core for core in self._allowed if core != self._core]
                 self._move(min(others, key=lambda core: loads[core % len(loads)], default=self._core))
 
     def keep_away(self, learner: int) -> None:
         """Even at the lowest priority it holds this core for milliseconds. It may come back if it finds no other."""
-        (ran_before, waited_before), self._learner_times = self._learner_times, ran_and_waited(learner)
-        if self._learner_times[1] - waited_before > max(LEAST_WAIT_SECONDS, self._learner_times[0] - ran_before):
+        before, self._learner_times = self._learner_times, ran_and_waited(learner)
+        if _mostly_waited(before, self._learner_times):
             self._shared_until = time.monotonic() + SHARING_SECONDS
         others = {*self._allowed} - {self._core} if time.monotonic() > self._shared_until else set()
         for thread in Path(f"/proc/{learner}/task").iterdir():
@@ -48,3 +48,8 @@ class HomeCore:
         self._core = core
         for thread in self._threads:
             os.sched_setaffinity(thread, {core})
+
+
+def _mostly_waited(before: tuple[float, float], after: tuple[float, float]) -> bool:
+    """Between two readings of `ran_and_waited`."""
+    return after[1] - before[1] > max(LEAST_WAIT_SECONDS, after[0] - before[0])

@@ -20,9 +20,9 @@ class Thinning:
         refill, chosen = self._rate * seconds, list[Served]()
         self._spent = {camera: spent - refill for camera, spent in self._spent.items() if spent > refill}
         for each in reversed(served):
-            if (spent := self._spent.get(camera := each[1], 0)) < BURST and len(
-                chosen
-            ) < MOST_FRAMES_A_SECOND * seconds:
+            if len(chosen) >= MOST_FRAMES_A_SECOND * seconds:
+                break
+            if (spent := self._spent.get(camera := each[1], 0)) < BURST:
                 self._spent[camera] = spent + 1
                 chosen.append(each)
         return chosen[::-1]
