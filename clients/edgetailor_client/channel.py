@@ -7,7 +7,7 @@ import time
 
 import zmq
 
-from edgetailor_client.errors import EdgetailorError, Forbidden, Timeout
+from edgetailor_client.errors import EdgetailorError, Forbidden, no_answer
 from edgetailor_client.keys import Key
 from edgetailor_client.protocol import Message, pack_request, result_of, unpack
 
@@ -71,7 +71,7 @@ class Connection:
         path = self._endpoint.removeprefix("ipc://")
         if os.path.exists(path) and not os.access(path, os.W_OK):  # noqa: PTH110
             return Forbidden(f"this user may not open {path}; join the group that owns it, or use sudo")
-        return Timeout(f"no answer from {self._endpoint} in {self._timeout:g} s; is `edgetailor serve` running there?")
+        return no_answer(self._endpoint, self._timeout)
 
 
 class Channel(Connection):

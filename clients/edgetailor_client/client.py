@@ -9,11 +9,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from edgetailor_client.channel import Channel
-from edgetailor_client.core import Core, Question
+from edgetailor_client.core import Core, KeyFile, Question
+from edgetailor_client.direct import DirectLine
 from edgetailor_client.errors import EdgetailorError, Forbidden, Refused, StaleShrink, Timeout
 from edgetailor_client.events import EventQuery
 from edgetailor_client.feed import Feed
-from edgetailor_client.protocol import Event, Message, Result
+from edgetailor_client.protocol import Event, Message, Result, result_of
 
 if TYPE_CHECKING:
     from edgetailor_client.frames import Colour, Frame
@@ -22,11 +23,11 @@ if TYPE_CHECKING:
 class Pending:
     """A frame that has been sent. Dropping this object discards the answer."""
 
-    def __init__(self, client: Client, question: Question, detach: bool) -> None:
+    def __init__(self, client: Client, question: Question) -> None:
         self._client, self._question, self._channel = client, question, client._channel(client.endpoint)
         self._outcome: Result | EdgetailorError | None = None
         self._request_id = 0
-        self._request_id = self._channel.send("classify", *client._message(question, detach))
+        self._request_id = self._channel.send("classify", *client._message(question, detach=True))
 
     def done(self) -> bool:
         """Whether the reply has come. It never waits."""
@@ -62,6 +63,11 @@ class Client(Core[Channel]):
 
     _channel_type = Channel
 
+    def __init__(self, endpoint: str | None = None, timeout: float = 10.0, key: KeyFile = None) -> None:
+        super().__init__(endpoint, timeout, key)
+        self._direct = DirectLine(self.endpoint, timeout)
+        self._may_overtake = False  # a frame that went by ZeroMQ and is still on its way
+
     def classify(
         self,
         frame: Frame,
@@ -75,7 +81,11 @@ class Client(Core[Channel]):
 
         `captured` is Unix time, now by default. With `deadline_ms`, the answer is the best reached in that time.
         """
-        return Pending(self, Question(frame, camera, colour, captured, deadline_ms), detach=False).result()
+        question = Question(frame, camera, colour, captured, deadline_ms)
+        try:
+            return self._result(question, self._ask(*self._message(question, detach=False)))
+        except StaleShrink:
+            return self._result(question, self._ask(*question.message()))
 
     def submit(
         self,
@@ -87,7 +97,8 @@ class Client(Core[Channel]):
         deadline_ms: float | None = None,
     ) -> Pending:
         """Send a frame without waiting for its answer. Its buffer may be reused at once."""
-        return Pending(self, Question(frame, camera, colour, captured, deadline_ms), detach=True)
+        self._may_overtake = True
+        return Pending(self, Question(frame, camera, colour, captured, deadline_ms))
 
     def stream(
         self, frames: Iterable[Frame], camera: str = "default", *, colour: Colour = "rgb", window: int = 8
@@ -137,6 +148,17 @@ class Client(Core[Channel]):
     def subscribe(self, camera: str | None = None, *, changes: bool = False, rare: bool = False) -> Feed:
         """Results from now on, whoever sends the frames. With `changes` or `rare`, only those."""
         return self._feed(camera, changes, rare)
+
+    def close(self) -> None:
+        self._direct.close()
+        super().close()
+
+    def _ask(self, fields: Message, payload: bytes) -> Message:
+        if not self._may_overtake and (reply := self._direct.ask(fields, payload)):
+            return result_of(reply)
+        channel, self._may_overtake = self._channel(self.endpoint), True
+        result, self._may_overtake = channel.wait(channel.send("classify", fields, payload)), False
+        return result
 
     def __enter__(self) -> Client:
         return self

@@ -49,3 +49,8 @@ def control_endpoint(endpoint: str, keyed: bool = False) -> str:
     if len(os.fsencode(path + CONTROL_SUFFIX)) > MAX_IPC_PATH:
         raise ValueError(f"{endpoint!r} is too long; use a path of at most {MAX_IPC_PATH - len(CONTROL_SUFFIX)} bytes")
     return endpoint + CONTROL_SUFFIX
+
+
+def direct_path(endpoint: str) -> str | None:
+    """Of the plain Unix socket beside an ipc frames endpoint."""
+    return endpoint.removeprefix("ipc://") + ".direct" if endpoint.startswith("ipc://") else None

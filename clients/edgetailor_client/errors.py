@@ -70,3 +70,7 @@ class Timeout(EdgetailorError, TimeoutError):
 def error_for(code: str, message: str) -> EdgetailorError:
     kinds = {kind.code: kind for kind in EdgetailorError.__subclasses__()}
     return kinds.get(code, EdgetailorError)(message)
+
+
+def no_answer(endpoint: str, seconds: float) -> Timeout:
+    return Timeout(f"no answer from {endpoint} in {seconds:g} s; is `edgetailor serve` running there?")

@@ -10,6 +10,7 @@ VERSION = 1
 
 MAX_HEADER_BYTES = 4096
 MAX_PAYLOAD_BYTES = 128 * 2**20
+LARGEST_DIRECT = 400_000  # a whole message; Linux allows a little more by default
 MAX_PIXELS = 64_000_000
 MAX_CAMERA_NAME = 128
 

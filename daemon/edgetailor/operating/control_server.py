@@ -15,7 +15,7 @@ import zmq
 from edgetailor.operating.subscribers import Subscribers
 from edgetailor.serving.pipeline import Job, Pipeline
 from edgetailor.serving.transport.admission import Outcome
-from edgetailor.serving.transport.wire import Envelope, as_refusal, receive_rest
+from edgetailor.serving.transport.wire import Envelope, as_refusal, receive_rest, send_to
 from edgetailor_client.errors import Refused
 from edgetailor_client.protocol import Message, Result
 
@@ -80,7 +80,8 @@ class ControlServer(threading.Thread):
             os.eventfd_write(self._bell, 1)
 
     def _receive(self) -> None:
-        envelope, parts = Envelope(self._socket, self._socket.recv()), receive_rest(self._socket)
+        sender, parts = self._socket.recv(), receive_rest(self._socket)
+        envelope = Envelope(partial(send_to, self._socket, sender), sender)
         try:
             header = envelope.open(parts[0], ["status", "subscribe", *self._commands])
             if header["op"] == "status":

@@ -1,11 +1,9 @@
 """The serving loop: read what has arrived, answer one batch, repeat. Each request gets exactly one reply."""
 
-import os
+import select
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-
-import zmq
 
 from edgetailor.serving.pipeline import Job, Pipeline
 from edgetailor.serving.transport.admission import Admission, Request
@@ -15,12 +13,10 @@ from edgetailor.serving.transport.wire import as_refusal
 from edgetailor_client.errors import Dropped
 from edgetailor_models.data.layout import Layout
 
-IDLE_WAKE_MS = 250
+IDLE_WAKE_SECONDS = 0.25
 READS_A_TURN = 256  # so that a flood can't keep the loop from answering
 BATCH_SECONDS = 0.002  # batching may add about this much to the first frame's wait
 LARGEST_BATCH = 8
-LONGEST_YIELD_SECONDS, CROWDED_SECONDS = 0.001, 0.5
-EVENTS, READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
 
 
 class Gateway:
@@ -29,51 +25,39 @@ class Gateway:
         self.refused: Counter[str] = Counter()
         self.stopping = False
         self._listeners, self._waiting = listeners, Admission(self._drop)
-        self._poller = zmq.Poller()
-        for listener in listeners:
-            listener.socket.rcvtimeo = IDLE_WAKE_MS
-            self._poller.register(listener.socket, zmq.POLLIN)
-        self._last_read = self._crowded_until = time.perf_counter()
+        self._epoll, self._by_descriptor = select.epoll(), {listener.fileno(): listener for listener in listeners}
+        for descriptor in self._by_descriptor:
+            self._epoll.register(descriptor, select.EPOLLIN)
+        self._last_read = time.perf_counter()
 
     def run(self, on_turn: Callable[[float], None]) -> None:
         while not self.stopping:
-            self._read_arrived()
-            if not self._waiting.frames:
-                self._await_message()
+            if not self._read(self._listeners) and not self._waiting.frames:
+                woken = self._epoll.poll(IDLE_WAKE_SECONDS, len(self._listeners))
+                self._last_read = time.perf_counter()
+                self._read([self._by_descriptor[descriptor] for descriptor, _ in woken])
             if self._waiting.frames:
                 self._answer_batch()
             on_turn(self._last_read)
         while self._waiting.frames:
             self._refuse(self._waiting.take(0).respond, Dropped("the daemon is stopping"))
+        self._epoll.close()
 
-    def _await_message(self) -> None:
-        try:
-            if len(self._listeners) == 1:  # quicker than a poll
-                first = self._listeners[0].socket.recv()
-                self._last_read = time.perf_counter()
-                self._admit(self._listeners[0], first)
-                return
-            self._poller.poll(IDLE_WAKE_MS)
-        except zmq.Again:
-            pass
-        self._last_read = time.perf_counter()
-
-    def _read_arrived(self) -> None:
-        started = time.perf_counter()
-        for listener in self._listeners:
+    def _read(self, listeners: Sequence[Listener]) -> bool:
+        """Returns whether anything had arrived."""
+        started, found = time.perf_counter(), False
+        for listener in listeners:
             for _ in range(READS_A_TURN):
-                if not (listener.socket.get(EVENTS) & READABLE and self._waiting.make_room()):  # type: ignore[operator]
+                if not (listener.has_message() and self._waiting.make_room()):
                     break
-                self._admit(listener, listener.socket.recv())
+                (respond, check), found = listener.read(), True
+                try:
+                    # It came at some moment since the sockets were last read. Taking the earliest hides no latency.
+                    self._waiting.add(check(self._last_read))
+                except Exception as error:
+                    self._refuse(respond, error)
         self._last_read = started
-
-    def _admit(self, listener: Listener, first: bytes) -> None:
-        respond, check = listener.read(first)
-        try:
-            # It came at some moment since the sockets were last read. Taking the earliest hides no latency.
-            self._waiting.add(check(self._last_read))
-        except Exception as error:
-            self._refuse(respond, error)
+        return found
 
     def _answer_batch(self) -> None:
         pipeline, started = self.pipeline, time.perf_counter()
@@ -88,19 +72,11 @@ class Gateway:
                 else:
                     fields = zip(result._fields, result, strict=True)
                     unanswered.pop(position)(dict(fields, size=size, send_whole=send_whole, shrink_to=0))
-                    self._let_reply_out()
         except Exception as error:
             for respond in unanswered.values():
                 self._refuse(respond, error)
         if rest := pipeline.controller.rest_share:
             time.sleep(min(1.0, rest * (time.perf_counter() - started)))
-
-    def _let_reply_out(self) -> None:
-        """ZeroMQ's thread shares this core, and would wait while the frame is filed. So may another program."""
-        if (before := time.perf_counter()) > self._crowded_until:
-            os.sched_yield()
-            if time.perf_counter() - before > LONGEST_YIELD_SECONDS:
-                self._crowded_until = before + CROWDED_SECONDS
 
     def _take_batch(self, pipeline: Pipeline, started: float, hurried: bool) -> tuple[dict[int, Respond], list[Job]]:
         """Only from what is already waiting."""

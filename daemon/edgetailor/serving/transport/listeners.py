@@ -1,49 +1,84 @@
-"""The ways that frames come in: edgetailor's own protocol, and stock imagezmq senders."""
+"""The ways that frames come in by ZeroMQ: edgetailor's own protocol, and stock imagezmq senders."""
 
 import json
 import math
+import os
+import time
 from collections.abc import Callable
+from functools import partial
+from typing import Protocol
 
 import zmq
 
 from edgetailor.serving.transport.admission import Outcome, Request
-from edgetailor.serving.transport.wire import NO_WAIT, Envelope, Parts, receive_rest
+from edgetailor.serving.transport.wire import NO_WAIT, Envelope, Parts, receive_rest, send_to
 from edgetailor_client.errors import BadMessage
 from edgetailor_client.protocol import MAX_CAMERA_NAME, MAX_HEADER_BYTES, Message, check_payload_size, describe
+
+LONGEST_YIELD_SECONDS, CROWDED_SECONDS = 0.001, 0.5
+EVENTS, READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
 
 Respond = Callable[[Outcome], None]
 Check = Callable[[float], Request]  # given the time of arrival; raises if the message is unsound
 
 
-class Listener:
+class Listener(Protocol):
+    def fileno(self) -> int:
+        """Once `has_message` has said no, this turns readable when a message comes."""
+
+    def has_message(self) -> bool: ...
+    def read(self) -> tuple[Respond, Check]: ...
+
+
+class ZeromqListener:
     def __init__(self, socket: zmq.Socket) -> None:
-        self.socket = socket
+        self.socket, self._crowded_until = socket, 0.0
 
-    def read(self, first: bytes) -> tuple[Respond, Check]:
-        """Takes the rest of the message whose first part this is."""
-        envelope, parts = Envelope(self.socket, first), receive_rest(self.socket)
-        respond = envelope.respond
-        return respond, lambda arrived: _request(envelope.open(parts[0], ("classify",)), parts[1:], arrived, respond)
+    def fileno(self) -> int:
+        return self.socket.fileno()
+
+    def has_message(self) -> bool:
+        return bool(self.socket.get(EVENTS) & READABLE)  # type: ignore[operator]
+
+    def read(self) -> tuple[Respond, Check]:
+        envelope, parts = Envelope(partial(self._send, self.socket.recv())), receive_rest(self.socket)
+
+        def check(arrived: float) -> Request:
+            return frame_request(envelope.open(parts[0], ("classify",)), parts[1:], arrived, envelope.respond)
+
+        return envelope.respond, check
+
+    def _send(self, sender: bytes, reply: bytes) -> None:
+        send_to(self.socket, sender, reply)
+        self._let_reply_out()
+
+    def _let_reply_out(self) -> None:
+        """ZeroMQ's thread shares this core, and would wait while the frame is filed. So may another program."""
+        if (before := time.perf_counter()) > self._crowded_until:
+            os.sched_yield()
+            if time.perf_counter() - before > LONGEST_YIELD_SECONDS:
+                self._crowded_until = before + CROWDED_SECONDS
 
 
-class ImagezmqRequests(Listener):
+class ImagezmqRequests(ZeromqListener):
     """Senders in REQ mode, which wait for ever unless they get one part back."""
 
-    def read(self, first: bytes) -> tuple[Respond, Check]:
-        parts = receive_rest(self.socket)
+    def read(self) -> tuple[Respond, Check]:
+        sender, parts = self.socket.recv(), receive_rest(self.socket)
 
         def respond(outcome: Outcome) -> None:
             reply = outcome if isinstance(outcome, dict) else {"error": describe(outcome)}
-            self.socket.send_multipart([first, b"", json.dumps(reply).encode()], NO_WAIT)
+            self.socket.send_multipart([sender, b"", json.dumps(reply).encode()], NO_WAIT)
+            self._let_reply_out()
 
         return respond, lambda arrived: _imagezmq_request(parts[1:], arrived, respond)
 
 
-class ImagezmqPublishers(Listener):
+class ImagezmqPublishers(ZeromqListener):
     """Senders in PUB mode, which take no reply. Their results are on the feed."""
 
-    def read(self, first: bytes) -> tuple[Respond, Check]:
-        parts = [memoryview(first), *(receive_rest(self.socket) if self.socket.rcvmore else [])]
+    def read(self) -> tuple[Respond, Check]:
+        parts = receive_rest(self.socket)
         return _no_reply, lambda arrived: _imagezmq_request(parts, arrived, _no_reply)
 
 
@@ -51,7 +86,7 @@ def _no_reply(outcome: Outcome) -> None:
     pass
 
 
-def _request(header: Message, payloads: Parts, arrived: float, respond: Respond) -> Request:
+def frame_request(header: Message, payloads: Parts, arrived: float, respond: Respond) -> Request:
     camera, captured, deadline_ms = (
         header.get("camera", "default"),
         header.get("captured", 0),
@@ -79,4 +114,4 @@ def _imagezmq_request(parts: Parts, arrived: float, respond: Respond) -> Request
     header = {"camera": name.encode(errors="replace").decode()[:MAX_CAMERA_NAME] or "default", "format": "encoded"}
     if "shape" in sent:
         header |= {"format": "bgr", "shape": sent["shape"], "dtype": sent.get("dtype")}
-    return _request(header, parts[1:], arrived, respond)
+    return frame_request(header, parts[1:], arrived, respond)

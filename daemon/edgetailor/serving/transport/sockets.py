@@ -2,16 +2,18 @@
 
 import os
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
+from socket import socket as PlainSocket
 
 import zmq
 
 from edgetailor.config import Access, Config
+from edgetailor.serving.transport.direct import DirectListener
 from edgetailor.serving.transport.exposure import check_access
 from edgetailor.serving.transport.keyring import CAMERAS, OPERATORS, Keyring
-from edgetailor.serving.transport.listeners import ImagezmqPublishers, ImagezmqRequests, Listener
-from edgetailor_client.endpoints import control_endpoint
+from edgetailor.serving.transport.listeners import ImagezmqPublishers, ImagezmqRequests, Listener, ZeromqListener
+from edgetailor_client.endpoints import control_endpoint, direct_path
 from edgetailor_client.protocol import MAX_PAYLOAD_BYTES
 from edgetailor_models.errors import UserError
 from edgetailor_models.runtime.files import hold_lock
@@ -36,7 +38,12 @@ class Sockets:
         self._bind(self.control, control_endpoint(local), access.control_group)
         if access.network_endpoint:
             self._bind_network(frames, access.network_endpoint, access)
-        self.listeners = [Listener(frames), *self._imagezmq(access)]
+        self.listeners: list[Listener] = [ZeromqListener(frames), *self._imagezmq(access)]
+        if path := direct_path(local):
+            direct = stack.enter_context(closing(DirectListener()))
+            self._bind(direct.socket, f"ipc://{path}", access.frames_group)
+            direct.listen()
+            self.listeners.append(direct)
 
     def _bind_network(self, frames: zmq.Socket, endpoint: str, access: Access) -> None:
         """A socket's options hold for the addresses bound after they are set, so the local ones need no key."""
@@ -48,8 +55,8 @@ class Sockets:
         self._bind(frames, endpoint)
         self._bind(self.control, control_endpoint(endpoint, keyed=True))
 
-    def _imagezmq(self, access: Access) -> list[Listener]:
-        listeners: list[Listener] = []
+    def _imagezmq(self, access: Access) -> list[ZeromqListener]:
+        listeners: list[ZeromqListener] = []
         if access.imagezmq:
             listeners.append(ImagezmqRequests(self._open(zmq.ROUTER, LARGEST_PART, QUEUED_REQUESTS)))
             self._bind(listeners[-1].socket, access.imagezmq, access.frames_group)
@@ -68,13 +75,15 @@ class Sockets:
         socket.rcvhwm, socket.sndhwm, socket.maxmsgsize = QUEUED_REQUESTS, queued_replies, largest_part
         return socket
 
-    def _bind(self, socket: zmq.Socket, endpoint: str, group: str | None = None) -> None:
+    def _bind(self, socket: zmq.Socket | PlainSocket, endpoint: str, group: str | None = None) -> None:
         path = Path(endpoint.removeprefix("ipc://")) if endpoint.startswith("ipc://") else None
         umask = os.umask(0o077)
         try:
             if path:
                 self._claim(path)
-            socket.bind(endpoint.replace("//localhost:", "//127.0.0.1:"))
+            socket.bind(
+                str(path) if isinstance(socket, PlainSocket) else endpoint.replace("//localhost:", "//127.0.0.1:")
+            )
         except (OSError, zmq.ZMQError) as error:
             raise UserError(f"cannot listen on {endpoint} ({error.strerror}); choose another endpoint") from error
         finally:
@@ -93,4 +102,5 @@ class Sockets:
         path.parent.mkdir(parents=True, exist_ok=True)
         refusal = f"another daemon is serving {path}; stop it, or choose another --endpoint"
         hold_lock(self._stack, Path(f"{path}.lock"), refusal)
+        path.unlink(missing_ok=True)  # a killed daemon leaves it behind
         self._stack.callback(path.unlink, missing_ok=True)

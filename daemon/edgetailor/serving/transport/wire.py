@@ -1,7 +1,7 @@
-"""Reading requests from a ROUTER socket, and replying, for both the frames and the control socket."""
+"""Reading requests and replying, for both the frames and the control sockets."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import zmq
 
@@ -32,13 +32,18 @@ def receive_rest(socket: zmq.Socket) -> Parts:
     return parts
 
 
+def send_to(socket: zmq.Socket, sender: bytes, reply: bytes) -> None:
+    socket.send(sender, SEND_MORE | NO_WAIT)
+    socket.send(reply, NO_WAIT)
+
+
 class Envelope:
     """Where a request's one reply goes."""
 
-    __slots__ = ("_socket", "request_id", "sender")
+    __slots__ = ("_send", "request_id", "sender")
 
-    def __init__(self, socket: zmq.Socket, sender: bytes) -> None:
-        self._socket, self.sender = socket, sender
+    def __init__(self, send: Callable[[bytes], None], sender: bytes = b"") -> None:
+        self._send, self.sender = send, sender
         self.request_id: int | None = None
 
     def open(self, part: memoryview, ops: Collection[str]) -> Message:
@@ -57,9 +62,7 @@ class Envelope:
     def respond(self, outcome: Outcome) -> None:
         """It never waits, so a client that doesn't read holds up nobody."""
         request_id = self.request_id
-        packed = pack_reply(request_id, outcome) if isinstance(outcome, dict) else pack_error(request_id, outcome)
-        self._socket.send(self.sender, SEND_MORE | NO_WAIT)
-        self._socket.send(packed, NO_WAIT)
+        self._send(pack_reply(request_id, outcome) if isinstance(outcome, dict) else pack_error(request_id, outcome))
 
 
 def as_refusal(error: BaseException) -> EdgetailorError:
