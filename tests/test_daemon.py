@@ -140,7 +140,9 @@ def test_a_client_that_never_reads_blocks_nobody(frozen, dealer, field):
 
 def test_sockets_and_state_are_private(frozen):
     path = frozen.endpoint.removeprefix("ipc://")
-    assert [stat.S_IMODE(Path(path + end).stat().st_mode) & 0o077 for end in ("", ".control", ".state")] == [0, 0, 0]
+    assert {stat.S_IMODE(Path(path + end).stat().st_mode) & 0o077 for end in ("", ".control", ".direct", ".state")} == {
+        0
+    }
 
 
 def test_a_second_daemon_cannot_take_the_socket_or_the_state(frozen, bundle, field):

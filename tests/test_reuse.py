@@ -1,5 +1,7 @@
 """Work that serving spares itself: unchanged frames, shared backbones, and exits set for one camera."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -106,6 +108,12 @@ def test_the_learner_sees_all_of_a_camera_and_the_newest_of_a_flood():
         seen.append(thinning.choose(served, 1.0))
         assert seen[-1] == served[-len(seen[-1]) :]
     assert list(map(len, seen)) == [BURST + VIDEO_RATE] + [2 * VIDEO_RATE] * 19
+
+
+def test_the_learner_sees_as_much_of_each_zone_when_there_are_too_many_frames():
+    thinning, served = Thinning(160 * 160 * 3), [(number, f"zone {number}") for number in range(32)]
+    seen = Counter(camera for _ in range(500) for _, camera in thinning.choose(served, 0.04))
+    assert len(seen) == 32 and max(seen.values()) < min(500, 1.5 * min(seen.values()))
 
 
 @given(st.integers(1, 40), st.integers(1, 3))

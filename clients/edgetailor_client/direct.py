@@ -1,9 +1,8 @@
 """A short cut for one frame at a time, to a daemon on this machine. It spares the hops through ZeroMQ's threads."""
 
-import math
 import os
 import socket
-import struct
+import sys
 import time
 
 from edgetailor_client.endpoints import direct_path
@@ -15,8 +14,8 @@ RETRY_SECONDS = 1.0
 
 class DirectLine:
     def __init__(self, endpoint: str, timeout: float) -> None:
-        self._endpoint, self._timeout, self._path = endpoint, timeout, direct_path(endpoint)
-        self._retry_at = 0.0
+        self._endpoint, self._timeout, self._retry_at = endpoint, timeout, 0.0
+        self._path = direct_path(endpoint) if sys.platform == "linux" else None
         self._idle: dict[int, socket.socket] = {}  # by process, so that a forked child can't take its parent's reply
 
     def ask(self, fields: Message, payload: bytes) -> Message | None:
@@ -30,7 +29,7 @@ class DirectLine:
         try:
             line.sendmsg([len(header).to_bytes(2, "little"), header, payload], [], socket.MSG_NOSIGNAL)
             reply = line.recv(16 * MAX_HEADER_BYTES)
-        except BlockingIOError:
+        except TimeoutError:
             raise no_answer(self._endpoint, self._timeout) from None
         except OSError:
             pass
@@ -55,10 +54,8 @@ class DirectLine:
         if line.connect_ex(self._path):
             self._give_up(line)
             return None
-        line.setblocking(True)
+        line.settimeout(self._timeout)
         line.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, LARGEST_DIRECT)
-        timeout = struct.pack("ll", *divmod(math.ceil(self._timeout * 1e6), 10**6))
-        line.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeout)  # `settimeout` would add a poll to each call
         return line
 
     def _give_up(self, line: socket.socket) -> None:

@@ -26,7 +26,7 @@ class Camera:
         self.visits, self.tracked, self.steady = visits, visits is not None, SteadyFilter(len(classes))
         self.classes = classes
         self.computed: Answer | None = None  # for the last frame that went through the network
-        self.cache = SemanticCache()
+        self.cache: SemanticCache | None = None
         self.last_seen = -np.inf
         self.frames = self.unknown_frames = self.dropped_frames = self.reused_frames = 0
         self.steady_class: int | None = None

@@ -107,9 +107,9 @@ class Pipeline:
             thresholds = rung if own is None else list(map(min, own, rung)) if binding else own
             deadline = min(job.deadline, job.arrived + allowed)
             if not (last := camera.computed) or last.model is not model or last.terms.added is not added:
-                last, camera.cache = None, SemanticCache()
-            rarity, cache = camera.rarity() if binding else None, camera.cache if self._caches else None
-            terms = Terms(thresholds, model.classifiers, added, deadline, rarity, cache)
+                last, camera.cache = None, SemanticCache() if self._caches else None
+            rarity = camera.rarity() if binding else None
+            terms = Terms(thresholds, model.classifiers, added, deadline, rarity, camera.cache)
             # One camera's frames keep their order.
             if last and camera not in waiting and _still_holds(last, sketches[position], terms):
                 yield from self._reply(position, job, sketches[position], camera, last)
@@ -118,8 +118,7 @@ class Pipeline:
                 batches.setdefault(model.backbone, []).append((position, camera, model, terms))
 
         for backbone, batch in batches.items():
-            frames = [jobs[each[0]].frame for each in batch]
-            images = self.spec.normalise(frames[0][None] if len(frames) == 1 else np.array(frames))
+            images = self.spec.normalise_each([jobs[each[0]].frame for each in batch])
             for verdict in run_cascade(backbone.stages, images, [each[3] for each in batch], controller.stage_seconds):
                 position, camera, model, terms = batch[verdict.position]
                 if not verdict.confidence > 0:

@@ -4,6 +4,7 @@ A frame is (height, width, channels) on the 0 to 255 scale: bytes for a picture,
 """
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated
 
@@ -120,13 +121,23 @@ class InputSpec(Framing):
 
     @cached_property
     def _scale_and_shift(self) -> tuple[np.ndarray, np.ndarray]:
-        mean, std = np.array([self.mean, self.std], np.float32)[:, None, :, None, None]
+        mean, std = np.array([self.mean, self.std], np.float32)[:, :, None, None]
         return 1 / (255 * std), -mean / std
 
     def normalise(self, frames: np.ndarray) -> np.ndarray:
         """(N, H, W, C) frames become (N, C, H, W) float32."""
+        return self._rescale(frames.transpose(0, 3, 1, 2).astype(np.float32, order="C"))
+
+    def normalise_each(self, frames: Sequence[np.ndarray]) -> np.ndarray:
+        """The same, a frame at a time, so that each stays in the processor's cache."""
+        images = np.empty((len(frames), len(self.mean), self.height, self.width), np.float32)
+        for index, frame in enumerate(frames):
+            images[index] = frame.transpose(2, 0, 1)
+            self._rescale(images[index])
+        return images
+
+    def _rescale(self, planes: np.ndarray) -> np.ndarray:
         scale, shift = self._scale_and_shift
-        planes = frames.transpose(0, 3, 1, 2).astype(np.float32, order="C")
         planes *= scale
         planes += shift
         return planes
