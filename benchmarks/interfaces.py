@@ -5,7 +5,9 @@ import asyncio
 import subprocess
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import av
@@ -23,6 +25,11 @@ from feeds import as_jpeg, enlarged
 from tables import print_markdown
 
 WINDOW = 8
+KINDS = {
+    "a PIL image": Image.fromarray,
+    "a BGR view": lambda frame: frame[..., ::-1],
+    "a crop": lambda frame: frame[2:-2, 2:-2],
+}
 
 
 def forms(client: Client, socket: zmq.Socket) -> dict[str, Callable[[list], object]]:
@@ -50,12 +57,10 @@ def forms(client: Client, socket: zmq.Socket) -> dict[str, Callable[[list], obje
     }
 
 
-def best_of_three(form: Callable[[list], object], frames: list) -> str:
-    moments = [time.perf_counter()]
-    for _ in range(3):
-        form(frames)
-        moments.append(time.perf_counter())
-    return f"{1000 * np.diff(moments).min() / len(frames):.2f}"
+def best_of_three(runs: dict[str, Callable[[], object]], frames: int) -> dict[str, str]:
+    """They take turns, or the first would meet a camera that has not yet adapted."""
+    seconds = [{name: timeit.timeit(run, number=1) for name, run in runs.items()} for _ in range(3)]
+    return {name: f"{1000 * min(turn[name] for turn in seconds) / frames:.2f}" for name in runs}
 
 
 def published(endpoint: str, frames: list) -> str:
@@ -89,22 +94,13 @@ def main() -> None:
     inputs = {"Its own size": list(images[:1000]), "1080p raw": large, "1080p JPEG": [*map(as_jpeg, large)]}
     with running_daemon(options.bundle) as client, zmq.Context() as context, context.socket(zmq.DEALER) as socket:
         socket.connect(client.endpoint)
-        rows = [
-            [name, *(best_of_three(form, frames) for frames in inputs.values())]
-            for name, form in forms(client, socket).items()
-        ]
-        rows.append(["`publish`", *(published(client.endpoint, frames) for frames in inputs.values())])
-        kinds = {
-            "a PIL image": Image.fromarray,
-            "a BGR view": lambda frame: frame[..., ::-1],
-            "a crop": lambda frame: frame[2:-2, 2:-2],
-        }
-        for name, kind in kinds.items():
-            cells = [
-                best_of_three(forms(client, socket)["`classify`"], [*map(kind, frames)])
-                for frames in [*inputs.values()][:2]
-            ]
-            rows.append([f"`classify`, {name}", *cells, ""])
+        columns = []
+        for frames in inputs.values():
+            runs = {name: partial(form, frames) for name, form in forms(client, socket).items()}
+            for name, kind in {} if isinstance(frames[0], bytes) else KINDS.items():
+                runs[f"`classify`, {name}"] = partial(runs["`classify`"].func, [*map(kind, frames)])
+            columns.append(best_of_three(runs, len(frames)) | {"`publish`": published(client.endpoint, frames)})
+    rows = [[name, *(column.get(name, "") for column in columns)] for name in columns[0]]
     print_markdown("Milliseconds a frame", ["", *inputs], rows)
 
 

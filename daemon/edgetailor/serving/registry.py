@@ -85,7 +85,6 @@ class Registry:
             self._lineages[camera] = Lineage(model, tuple(history[-KEPT_VERSIONS:]))
         else:
             self.forget(camera)
-        release_freed_memory()  # building the stages takes several times what they keep
 
     def forget(self, camera: str | None) -> None:
         self._lineages.pop(camera, None)
@@ -115,6 +114,7 @@ class Registry:
         tensors, heads = split_weights(version.weights)
         if (backbone := self._backbones.get(key := digest_of(tensors))) is None:
             backbone = self._backbones[key] = Backbone(tensors, self._engine.compile(tensors))
+            release_freed_memory()  # building the stages takes several times what they keep
         known, classifiers = self._bundle.weights | heads, []
         for weight, bias in map(classifier_names, exits) if heads else ():
             classifiers.append((known[weight].astype("float32", copy=False), known[bias]))

@@ -28,6 +28,7 @@ LARGEST_FRAMES_SHARE = 0.25  # and only if they leave room for the next versions
 ANSWER_SECONDS = 5.0
 BLOCKED_SECONDS = 5.0
 SPARE_CAMERAS = 64
+LARGE_WRITE_BYTES = 2**20  # handing back less would only make the next frames fault their pages in again
 
 Key = tuple[str, str | None]  # a kind of file, and a camera
 
@@ -97,6 +98,7 @@ class Checkpointer(threading.Thread):
                     self._save_due(kind, now, kind in forced)
                 if self._bytes_written > written:
                     self.store.trim(self._pipeline.cameras.limit + SPARE_CAMERAS)
+                if self._bytes_written > written + LARGE_WRITE_BYTES:
                     release_freed_memory()
             except OSError as error:
                 failure = f"adapted state cannot be saved ({error.strerror}); it is held in memory"
