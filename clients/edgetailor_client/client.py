@@ -66,7 +66,7 @@ class Client(Core[Channel]):
     def __init__(self, endpoint: str | None = None, timeout: float = 10.0, key: KeyFile = None) -> None:
         super().__init__(endpoint, timeout, key)
         self._direct = DirectLine(self.endpoint, timeout)
-        self._may_overtake = False  # a frame that went by ZeroMQ and is still on its way
+        self._may_overtake = False  # whether a frame that went by ZeroMQ may still be on its way
 
     def classify(
         self,
@@ -156,8 +156,10 @@ class Client(Core[Channel]):
     def _ask(self, fields: Message, payload: bytes) -> Message:
         if not self._may_overtake and (reply := self._direct.ask(fields, payload)):
             return result_of(reply)
-        channel, self._may_overtake = self._channel(self.endpoint), True
-        result, self._may_overtake = channel.wait(channel.send("classify", fields, payload)), False
+        self._may_overtake = True
+        channel = self._channel(self.endpoint)
+        result = channel.wait(channel.send("classify", fields, payload))
+        self._may_overtake = False
         return result
 
     def __enter__(self) -> Client:

@@ -81,9 +81,8 @@ class Sockets:
         try:
             if path:
                 self._claim(path)
-            socket.bind(
-                str(path) if isinstance(socket, PlainSocket) else endpoint.replace("//localhost:", "//127.0.0.1:")
-            )
+            address = endpoint.replace("//localhost:", "//127.0.0.1:")
+            socket.bind(str(path) if isinstance(socket, PlainSocket) else address)
         except (OSError, zmq.ZMQError) as error:
             raise UserError(f"cannot listen on {endpoint} ({error.strerror}); choose another endpoint") from error
         finally:
