@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import subprocess
 import tempfile
 import time
@@ -59,7 +60,7 @@ def forms(client: Client, socket: zmq.Socket) -> dict[str, Callable[[list], obje
 
 def best_of_three(runs: dict[str, Callable[[], object]], frames: int) -> dict[str, str]:
     """They take turns, or the first would meet a camera that has not yet adapted."""
-    seconds = [{name: timeit.timeit(run, number=1) for name, run in runs.items()} for _ in range(3)]
+    seconds = [{name: timeit.timeit(run, gc.enable, number=1) for name, run in runs.items()} for _ in range(3)]
     return {name: f"{1000 * min(turn[name] for turn in seconds) / frames:.2f}" for name in runs}
 
 

@@ -14,6 +14,7 @@ from edgetailor.launch import paced
 
 ROOT = Path(__file__).parent.parent
 FROZEN = ("--method", "frozen")
+GOOD = {"v": 1, "id": 7, "op": "classify", "format": "rgb", "shape": [2, 2, 3], "dtype": "uint8"}
 
 
 def encoded(pixels, kind="PNG", **options):

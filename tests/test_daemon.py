@@ -22,9 +22,7 @@ from edgetailor_client import Client
 from edgetailor_models.export.calibration import exits_taken
 from edgetailor_models.networks.architectures import network_of
 from edgetailor_models.networks.evaluation import run_all_exits
-from support import assert_refused, edgetailor, encoded, eventually, filmed
-
-GOOD = {"v": 1, "id": 7, "op": "classify", "format": "rgb", "shape": [2, 2, 3], "dtype": "uint8"}
+from support import GOOD, assert_refused, edgetailor, encoded, eventually, filmed
 
 
 def png_claiming(width, height):

@@ -15,9 +15,7 @@ from edgetailor.serving.transport.direct import MOST_CONNECTIONS
 from edgetailor_client import BadFrame, Client
 from edgetailor_client.endpoints import direct_path
 from edgetailor_client.protocol import LARGEST_DIRECT
-from support import encoded, eventually
-
-GOOD = {"v": 1, "id": 7, "op": "classify", "format": "rgb", "shape": [2, 2, 3], "dtype": "uint8"}
+from support import GOOD, encoded, eventually
 
 
 def message(header, payload):

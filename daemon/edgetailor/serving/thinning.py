@@ -8,7 +8,7 @@ from edgetailor.messages import Served
 
 # From all cameras. More would leave the learner no time for anything but looking.
 MOST_FRAMES_A_SECOND, MOST_BYTES_A_SECOND = 600, 20e6
-VIDEO_RATE = 30  # a camera may always have this many frames a second seen
+VIDEO_RATE = 30  # a camera may have this many frames a second seen, within that total
 SMALL_BYTES_A_SECOND = 750e3  # and more, if they are small
 BURST = 150  # enough to fill a condition's buffers
 
